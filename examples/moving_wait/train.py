@@ -40,7 +40,7 @@ def main() -> None:
         inputs = torch.randn(8, BATCH_SIZE, FEATURES)
     targets = inputs.sin().mean(dim=-1, keepdim=True)
 
-    batches = itertools.islice(itertools.cycle(zip(inputs, targets, strict=True)), args.steps)
+    batches = itertools.islice(itertools.cycle(zip(inputs, targets)), args.steps)
     best_step = fit(model, batches, use_scheduler=not args.no_scheduler)
     print(f"done: the best step was {best_step}")
 
