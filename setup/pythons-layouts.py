@@ -87,6 +87,7 @@ def state_fields(minor: int) -> dict[str, str]:
         "interpreter_modules": at(interpreter, "imports.modules" if minor >= 12 else "modules"),
         "interpreter_collecting": at(interpreter, "gc.collecting"),
         "gil_bytes": "sizeof(struct _gil_runtime_state)",
+        "gil_holder": at("struct _gil_runtime_state", "last_holder"),
         "thread_next": at(thread, "next"),
         "thread_interpreter": at(thread, "interp"),
         "thread_id": at(thread, "thread_id"),

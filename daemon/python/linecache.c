@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * Reads sys.modules["linecache"].cache[file], where IPython, torch.fx and doctest register text that
- * has no file. An entry is (size, mtime, lines, name). The process runs meanwhile, so every type is
- * checked and every size bounded.
+ * Reads sys.modules["linecache"].cache[file], where IPython, torch.fx and doctest register text
+ * that has no file. An entry is (size, mtime, lines, name). The process runs meanwhile, so every
+ * type is checked and every size bounded.
  */
 #include <stdio.h>
 #include <string.h>

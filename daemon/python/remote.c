@@ -81,7 +81,8 @@ void python_list_threads(struct python_reader *reader, const struct python_inter
 	python_reader_forget(reader);
 	map_clear(states);
 
-	uint64_t state = python_word(reader, python->main_interpreter + layout->interpreter_threads);
+	uint64_t state =
+		python_word(reader, python->main_interpreter + layout->interpreter_threads);
 
 	/*
 	 * The list runs from new to old, and the older of two wins: up to 3.11, the state of a
@@ -91,7 +92,8 @@ void python_list_threads(struct python_reader *reader, const struct python_inter
 		uint64_t pthread = python_word(reader, state + layout->thread_id);
 		uint32_t tid = 0;
 
-		if (pthread && !python_read(reader, pthread + PTHREAD_TID_OFFSET, &tid, sizeof(tid)))
+		if (pthread &&
+		    !python_read(reader, pthread + PTHREAD_TID_OFFSET, &tid, sizeof(tid)))
 			*map_at(states, tid) = state;
 		state = python_word(reader, state + layout->thread_next);
 	}
