@@ -11,7 +11,7 @@ bool trace_recognise(const unsigned char *bytes, size_t size_bytes);
 
 /*
  * Adds the trace's definitions to @catalog and sends its events to @sink, in Unix time, in order
- * and with horizons. Returns 0; 1 if the file was cut short, with a warning in @err, after sending
- * what it held; or a negative errno.
+ * and with horizons. Returns 0; 1 if the file was cut short or flawed, with a warning in @err,
+ * after sending what it held; or a negative errno.
  */
 int trace_read(struct input *input, struct catalog *catalog, struct sink *sink, struct error *err);
