@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "cli/record/record.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "cli/record/output.h"
+#include "daemon/stream/recorder.h"
+#include "daemon/target/identity.h"
+
+struct record {
+	struct sink sink;
+	const struct record_options *options;
+	struct catalog *catalog;
+	struct session *session;
+	struct output *output;
+	struct recorder *recorder;
+	char *output_path;
+};
+
+/* The recorder is made last, so that a wrong PID is refused before the output is touched. */
+static void put_event(struct sink *sink, const struct event *event)
+{
+	sink_put(recorder_sink(CONTAINER_OF(sink, struct record, sink)->recorder), event);
+}
+
+static char *name_output(const char *pattern, pid_t pid)
+{
+	AUTO(target_free) struct target *target = NULL;
+	struct identity identity = {.rank = -1};
+
+	if (target_open(pid, &target, NULL) == 0)
+		identity_read(target, &identity);
+	return output_expand(pattern, &(struct output_names){pid, identity.rank, identity.job});
+}
+
+static void prepare_process(void)
+{
+	struct rlimit files;
+
+	/* A closed pipe or a file size limit must cost only the recording, not the report. */
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	/* The sampler takes a descriptor for each CPU, and the session some for each process. */
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+}
+
+int record_start(const struct record_options *options, const pid_t *pids, size_t pid_count,
+		 bool launched, struct record **ret_record, struct error *err)
+{
+	AUTO(record_free) struct record *record = xcalloc(1, sizeof(*record));
+
+	prepare_process();
+	record->sink.put = put_event;
+	record->options = options;
+	record->catalog = catalog_new();
+	if (options->output)
+		record->output_path = name_output(options->output, pids[0]);
+
+	const struct session_options session_options = {
+		.pids = pids,
+		.pid_count = pid_count,
+		.catalog = record->catalog,
+		.sink = &record->sink,
+		.rules = &options->show.rules,
+		.delay_ns = options->delay_ns,
+		.duration_ns = options->duration_ns,
+		.no_inject = options->no_inject,
+		.no_ebpf = options->no_ebpf,
+		.launched = launched,
+	};
+	int rc = session_start(&session_options, &record->session, err);
+	if (rc < 0)
+		return rc;
+
+	*ret_record = MOVE(record);
+	return 0;
+}
+
+void record_free(struct record *record)
+{
+	if (!record)
+		return;
+	session_free(record->session);
+	recorder_free(record->recorder);
+	output_free(record->output);
+	catalog_free(record->catalog);
+	free(record->output_path);
+	free(record);
+}
+
+int record_open_output(struct record *record, struct error *err)
+{
+	struct recorder_options options = {.rules = &record->options->show.rules};
+	int rc = record->output_path ? output_open(record->output_path, &record->output, err) : 0;
+
+	if (record->output)
+		options.outlet = output_outlet(record->output);
+	record->recorder = recorder_new(record->catalog, &options);
+	return rc;
+}
+
+int record_pipe(const struct record *record)
+{
+	return record->output ? output_pipe(record->output) : -1;
+}
+
+bool record_step(struct record *record)
+{
+	if (session_poll(record->session) == SESSION_ENDED)
+		return false;
+
+	poll(&(struct pollfd){.fd = session_fd(record->session), .events = POLLIN}, 1,
+	     SESSION_POLL_MS);
+	return true;
+}
+
+struct session *record_session(struct record *record)
+{
+	return record->session;
+}
+
+static void print_refusals(const struct session_status *status)
+{
+	struct error warning;
+
+	if (!status->refused)
+		return;
+	error_say(&warning, 0, "%u Python %s left out: %s", status->refused,
+		  status->refused == 1 ? "process is" : "processes are", status->refusal.message);
+	error_hint(&warning, 0, "%s", status->refusal.hint);
+	error_print(&warning);
+}
+
+int record_report(struct record *record, FILE *out)
+{
+	const struct show_options *show = &record->options->show;
+	struct error err = {0};
+
+	if (session_result(record->session, &err) < 0)
+		return command_fail(&err);
+
+	recorder_finish(record->recorder);
+	show_report(out, record->catalog, recorder_tally(record->recorder), show);
+	fflush(out);
+	print_refusals(session_status(record->session));
+	if (!record->output)
+		return 0;
+	if (output_status(record->output, &err) < 0)
+		return command_fail(&err);
+	if (out != stderr || !show->json)
+		output_describe(record->output, stderr);
+	return 0;
+}

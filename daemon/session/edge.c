@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "daemon/session/edge.h"
+
+/* A thread that spins has been sampled by then, even on a crowded machine. */
+#define FIRST_SAMPLE_NS (500 * MILLISECOND)
+
+/* What one thread did first: its run of samples at one stack, outside the interpreter. */
+struct lead {
+	uint32_t thread;
+	uint32_t stack;
+	uint32_t samples, driver_samples;
+	int64_t first_spin_ns, last_spin_ns;
+	int64_t period_ns;
+	int64_t over_ns; /* the earliest sign of its doing something else; INT64_MAX if none */
+	bool sent;
+};
+
+void edge_begin(struct edge *edge, int64_t traced_ns, bool blind)
+{
+	edge_free(edge);
+	edge->traced_ns = traced_ns;
+	edge->blind = blind;
+}
+
+void edge_free(struct edge *edge)
+{
+	vec_free(&edge->leads);
+	*edge = (struct edge){0};
+}
+
+static struct lead *lead_of(struct edge *edge, uint32_t thread)
+{
+	vec_foreach(lead, &edge->leads)
+		if (lead->thread == thread)
+			return lead;
+	vec_push(&edge->leads, (struct lead){.thread = thread, .over_ns = INT64_MAX});
+	return vec_last(&edge->leads);
+}
+
+static void observe_sample(const struct edge *edge, struct lead *lead, struct event *sample)
+{
+	/* A spinning driver also reads the clock and yields, which is native code outside it. */
+	bool native = edge->blind || (sample->flags & (FLAG_NATIVE | FLAG_IN_DRIVER));
+
+	if (sample->type != HOST_CPU || !native ||
+	    (lead->samples && sample->stack != lead->stack)) {
+		lead->over_ns = sample->start_ns;
+		return;
+	}
+	lead->stack = sample->stack;
+	lead->samples++;
+	if (sample->flags & FLAG_IN_DRIVER) {
+		if (!lead->driver_samples++)
+			lead->first_spin_ns = sample->start_ns;
+		lead->last_spin_ns = sample->start_ns;
+		lead->period_ns = sample->amount;
+	} else if (edge->blind) {
+		sample->type = HOST_UNDETERMINED;
+	}
+}
+
+void edge_observe(struct edge *edge, struct event *event)
+{
+	if (!edge->traced_ns || !event_owner_is_thread(event->kind))
+		return;
+	if (event->kind != EVENT_CALL && event->start_ns < edge->traced_ns)
+		return;
+	if (event->kind == EVENT_CALL &&
+	    (!edge->first_call_ns || event->start_ns < edge->first_call_ns))
+		edge->first_call_ns = event->start_ns;
+
+	struct lead *lead = lead_of(edge, event->owner);
+	bool preempted = event->kind != EVENT_CALL && event->type == HOST_RUN_QUEUE;
+
+	if (event->start_ns >= lead->over_ns || preempted)
+		return;
+	if (event->kind == EVENT_SAMPLE)
+		observe_sample(edge, lead, event);
+	else if (event->kind == EVENT_CALL ||
+		 (event->kind == EVENT_STATE && event->type != HOST_CPU))
+		lead->over_ns = event->start_ns;
+}
+
+int64_t edge_opening(const struct edge *edge, int64_t now_ns)
+{
+	int64_t limit_ns = edge->traced_ns + EDGE_PATIENCE_NS;
+
+	if (edge->first_call_ns && edge->first_call_ns <= limit_ns)
+		return MAX(edge->first_call_ns, edge->traced_ns);
+	return now_ns >= limit_ns ? edge->traced_ns : 0;
+}
+
+static bool is_spinning(const struct lead *lead)
+{
+	return !lead->sent && lead->driver_samples && lead->first_spin_ns < lead->over_ns &&
+	       lead->driver_samples * 4 >= lead->samples * 3;
+}
+
+static void send_wait(const struct edge *edge, struct lead *lead, int64_t end_ns, struct sink *sink)
+{
+	/* It ended at some moment after the last sample, which the next sign of life bounds. */
+	if (end_ns > lead->last_spin_ns + 4 * lead->period_ns)
+		end_ns = lead->last_spin_ns + lead->period_ns;
+
+	lead->sent = true;
+	/* One sample may be any passing call of the driver. */
+	if (lead->driver_samples < 2 || end_ns <= edge->open_ns)
+		return;
+	sink_put(sink, &(struct event){.kind = EVENT_CALL,
+				       .type = CALL_DEVICE_SYNC,
+				       .flags = FLAG_CLIPPED,
+				       .owner = lead->thread,
+				       .stack = lead->stack,
+				       .start_ns = edge->open_ns,
+				       .end_ns = end_ns});
+}
+
+int64_t edge_settle(struct edge *edge, int64_t complete_ns, struct sink *sink)
+{
+	if (!edge->traced_ns)
+		return complete_ns;
+	if (!edge->open_ns)
+		return MIN(complete_ns, edge->traced_ns);
+
+	bool undecided = complete_ns < edge->traced_ns + FIRST_SAMPLE_NS;
+	bool blind_run = false;
+
+	vec_foreach(lead, &edge->leads) {
+		blind_run |= edge->blind && lead->samples && lead->over_ns == INT64_MAX;
+		if (!is_spinning(lead))
+			continue;
+		if (lead->over_ns <= complete_ns)
+			send_wait(edge, lead, lead->over_ns, sink);
+		else
+			undecided = true;
+	}
+	if (undecided)
+		return MIN(complete_ns, edge->open_ns);
+	if (!blind_run)
+		edge_free(edge);
+	return complete_ns;
+}
+
+void edge_finish(struct edge *edge, int64_t end_ns, struct sink *sink)
+{
+	vec_foreach(lead, &edge->leads)
+		if (edge->open_ns && is_spinning(lead))
+			send_wait(edge, lead, MIN(lead->over_ns, end_ns), sink);
+	edge_free(edge);
+}

@@ -1,0 +1,459 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "daemon/session/member.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#include "daemon/link/link.h"
+#include "daemon/session/duty.h"
+#include "daemon/session/edge.h"
+#include "daemon/session/listing.h"
+
+/* Starting CUPTI takes seconds in a large job. */
+#define AGENT_PATIENCE_NS (15 * SECOND)
+#define LEAVING_PATIENCE_NS (5 * SECOND)
+#define AGENT_POLL_PERIOD_NS (5 * MILLISECOND)
+
+/* Where the process's CUDA calls come from. */
+enum phase {
+	PHASE_WATCHED,	/* it is not being recorded */
+	PHASE_NO_CUDA,	/* there are none yet */
+	PHASE_WAKING,	/* the agent has been asked, and has yet to answer */
+	PHASE_AGENT,	/* full or no-ebpf */
+	PHASE_PROBES,	/* no-inject */
+	PHASE_UNTRACED, /* nowhere, although it makes them */
+	PHASE_LEAVING,
+	PHASE_DONE,
+};
+
+struct member {
+	struct sink sink;
+	struct stage *stage;
+	struct relative *relative;
+	uint32_t process;
+	enum phase phase;
+	int64_t phase_ns; /* when that began */
+
+	struct sampler_process *sampled;
+	struct listing *listing;
+	struct link *link;
+	bool link_tried;
+	bool agent_waited;	/* it was in place before CUDA started */
+	char why_no_agent[768]; /* a clause with the remedy; empty while there is hope */
+
+	struct edge edge;
+	struct duty duty;
+	enum level level, last_level;
+	int64_t level_ns;
+	int64_t end_ns;
+};
+
+static void put_event(struct sink *sink, const struct event *event)
+{
+	struct member *member = CONTAINER_OF(sink, struct member, sink);
+	struct event seen = *event;
+
+	if (member->edge.traced_ns)
+		edge_observe(&member->edge, &seen);
+	if (seen.stack && member->listing)
+		listing_note(member->listing, seen.stack);
+	sink_put(member->stage->options.sink, &seen);
+}
+
+static bool has_ebpf(const struct member *member)
+{
+	return member->stage->ebpf && member->sampled;
+}
+
+static char *reason_for(const struct member *member, enum level level)
+{
+	const char *why_no_ebpf = member->stage->ebpf ? "eBPF cannot read the process: run as root"
+						      : member->stage->why_no_ebpf;
+
+	if (level == LEVEL_NO_EBPF)
+		return xasprintf("%s.", why_no_ebpf);
+	if (level == LEVEL_NO_INJECT)
+		return xasprintf("%s.", member->why_no_agent);
+	if (level == LEVEL_CPU_ONLY && member->phase == PHASE_UNTRACED)
+		return xasprintf("CUDA calls are not traced, so waits for the GPU look like CPU "
+				 "time, because %s.",
+				 member->why_no_agent);
+	if (level == LEVEL_CPU_ONLY)
+		return xstrdup("the process has not started CUDA: record it once it uses the GPU.");
+	return NULL;
+}
+
+/* Changes the level at @at_ns, or as near to that as the stream allows. Returns the time taken. */
+static int64_t cover(struct member *member, enum level level, int64_t at_ns)
+{
+	struct stage *stage = member->stage;
+
+	at_ns = MAX(MAX(at_ns, member->level_ns), MAX(stage->start_ns, stage->horizon_ns));
+	if (stage->end_ns && at_ns >= stage->end_ns) {
+		at_ns = stage->end_ns;
+		level = LEVEL_NONE;
+	}
+	if (level == LEVEL_NONE && member->level == LEVEL_NONE)
+		return at_ns;
+	if (!stage->start_ns) {
+		stage->start_ns = at_ns;
+		if (stage->options.duration_ns)
+			stage->end_ns = MIN(at_ns + stage->options.duration_ns,
+					    stage->end_ns ? stage->end_ns : INT64_MAX);
+	}
+
+	AUTO_FREE char *reason = reason_for(member, level);
+	sink_put(stage->options.sink,
+		 &(struct event){.kind = EVENT_COVERAGE,
+				 .type = level,
+				 .owner = member->process,
+				 .start_ns = at_ns,
+				 .name = catalog_string(stage->options.catalog, reason)});
+	member->level = level;
+	member->level_ns = at_ns;
+	if (level != LEVEL_NONE)
+		member->last_level = level;
+	return at_ns;
+}
+
+static void enter(struct member *member, enum phase phase)
+{
+	member->phase = phase;
+	member->phase_ns = monotonic_ns();
+}
+
+static enum level traced_level(const struct member *member)
+{
+	if (member->phase == PHASE_PROBES)
+		return LEVEL_NO_INJECT;
+	return has_ebpf(member) ? LEVEL_FULL : LEVEL_NO_EBPF;
+}
+
+static void open_edge(struct member *member, int64_t now_ns)
+{
+	struct edge *edge = &member->edge;
+
+	if (!edge->traced_ns || edge->open_ns)
+		return;
+	if (member->phase == PHASE_AGENT && link_status(member->link)->first_call_ns)
+		edge->first_call_ns = link_status(member->link)->first_call_ns;
+
+	int64_t at_ns = edge_opening(edge, now_ns);
+	if (at_ns)
+		edge->open_ns = cover(member, traced_level(member), at_ns);
+}
+
+static void pause_coverage(struct member *member, int64_t at_ns)
+{
+	open_edge(member, INT64_MAX);
+	edge_finish(&member->edge, cover(member, LEVEL_NONE, at_ns), member->stage->options.sink);
+}
+
+static void note_no_agent(struct member *member, const char *cause, const char *remedy)
+{
+	snprintf(member->why_no_agent, sizeof(member->why_no_agent), "%s%s%s", cause,
+		 remedy[0] ? "; " : "", remedy);
+
+	size_t length = strlen(member->why_no_agent);
+	if (length && member->why_no_agent[length - 1] == '.')
+		member->why_no_agent[length - 1] = '\0';
+}
+
+static void begin_agent(struct member *member, int64_t since_ns)
+{
+	enter(member, PHASE_AGENT);
+	if (member->agent_waited) {
+		cover(member, traced_level(member), since_ns);
+		return;
+	}
+	cover(member, LEVEL_NONE, MIN(since_ns, member->relative->no_cuda_ns));
+	edge_begin(&member->edge, since_ns, !has_ebpf(member));
+}
+
+static void lose_agent(struct member *member, const struct link_status *status)
+{
+	if (status->state == LINK_EXITED)
+		note_no_agent(member, "the agent has gone", "attach again");
+	else
+		note_no_agent(member, status->reason, "");
+	if (member->phase == PHASE_AGENT) {
+		pause_coverage(member, status->since_ns);
+		enter(member, PHASE_WAKING);
+	}
+}
+
+static void link_changed(void *context, const struct link_status *status)
+{
+	struct member *member = context;
+
+	if (member->phase >= PHASE_PROBES)
+		return;
+	if (status->state == LINK_WAITING_FOR_CUDA) {
+		member->agent_waited = true;
+	} else if (status->state == LINK_ACTIVE) {
+		member->relative->uses_cuda = true;
+		if (member->phase == PHASE_NO_CUDA || member->phase == PHASE_WAKING)
+			begin_agent(member, status->since_ns);
+	} else if (status->state != LINK_IDLE) {
+		lose_agent(member, status);
+	}
+}
+
+static void open_link(struct member *member, bool may_inject)
+{
+	const struct link_options options = {
+		.pid = target_pid(member->relative->target),
+		.catalog = member->stage->options.catalog,
+		.process = member->process,
+		.sink = &member->sink,
+		.may_inject = may_inject,
+		.changed = link_changed,
+		.context = member,
+	};
+	struct error err = {0};
+
+	if (member->link || member->why_no_agent[0] || (member->link_tried && !may_inject))
+		return;
+	member->link_tried = true;
+	if (link_open(&options, &member->link, &err) == 0)
+		link_request(member->link, LINK_TRACE);
+	else if (may_inject)
+		note_no_agent(member, err.message, err.hint);
+}
+
+struct member *member_new(struct stage *stage, struct relative *relative)
+{
+	struct member *member = xcalloc(1, sizeof(*member));
+	struct catalog *catalog = stage->options.catalog;
+	struct process process = identity_to_process(&relative->identity, catalog);
+
+	if (relative->readable)
+		process.python = catalog_string(catalog, relative->python.version);
+	member->sink.put = put_event;
+	member->stage = stage;
+	member->relative = relative;
+	member->process = catalog_process(catalog, process);
+	member->listing = listing_new(catalog, stage->options.rules, relative->target,
+				      relative->readable ? &relative->python : NULL);
+	if (stage->options.no_inject)
+		note_no_agent(member, "--no-inject was given",
+			      "leave it out to see kernels, blame and every kind of wait");
+	if (relative->has_agent)
+		open_link(member, false);
+	return member;
+}
+
+static void stop_sampling(struct member *member)
+{
+	if (member->sampled)
+		sampler_remove(member->stage->sampler, MOVE(member->sampled));
+	else if (member->link)
+		link_poll_stacks(member->link, 0);
+}
+
+void member_free(struct member *member)
+{
+	if (!member)
+		return;
+	stop_sampling(member);
+	link_close(member->link);
+	listing_free(member->listing);
+	edge_free(&member->edge);
+	free(member);
+}
+
+static int start_sampling(struct member *member, struct error *err)
+{
+	const struct stage *stage = member->stage;
+	const struct relative *relative = member->relative;
+	int rc = relative->refusal_rc;
+
+	*err = relative->refusal;
+	if (relative->readable)
+		rc = sampler_add(stage->sampler, &relative->python, stage->options.catalog,
+				 member->process, &member->sink, &member->sampled, err);
+	if (rc == 0 || rc == -ESRCH)
+		return rc;
+	if (!member->link) {
+		open_link(member, relative->has_agent);
+		if (!member->link && relative->has_agent) {
+			error_say(err, rc, "%s", member->why_no_agent);
+			return rc;
+		}
+	}
+	if (!member->link)
+		return rc;
+	link_poll_stacks(member->link, AGENT_POLL_PERIOD_NS);
+	return 0;
+}
+
+/* Until its calls are traced, nothing is covered: the waits among them would be CPU time. */
+static void step_up(struct member *member)
+{
+	cover(member, LEVEL_NONE, member->relative->no_cuda_ns);
+	open_link(member, true);
+	enter(member, PHASE_WAKING);
+}
+
+int member_admit(struct member *member, struct error *err)
+{
+	int rc = start_sampling(member, err);
+
+	if (rc < 0)
+		return rc;
+	if (member->link && link_status(member->link)->state == LINK_ACTIVE) {
+		/* Its calls have been traced from the first, but its threads only from now. */
+		member->agent_waited = true;
+		begin_agent(member, link_status(member->link)->since_ns);
+	} else if (member->relative->uses_cuda) {
+		step_up(member);
+	} else {
+		enter(member, PHASE_NO_CUDA);
+		cover(member, LEVEL_CPU_ONLY, member->phase_ns);
+	}
+	return 0;
+}
+
+void member_dismiss(struct member *member)
+{
+	cover(member, LEVEL_NONE, monotonic_ns());
+	stop_sampling(member);
+	enter(member, PHASE_WATCHED);
+}
+
+static void give_up_on_calls(struct member *member)
+{
+	enter(member, PHASE_UNTRACED);
+	cover(member, LEVEL_CPU_ONLY, member->phase_ns);
+}
+
+static int switch_probes_on(struct member *member)
+{
+	int rc = sampler_probe_calls(member->stage->sampler, member->sampled, true, NULL);
+
+	if (rc == 0)
+		edge_begin(&member->edge, monotonic_ns(), false);
+	return rc;
+}
+
+static void step_down(struct member *member)
+{
+	if (member->link)
+		link_request(member->link, LINK_RELEASE);
+	if (!has_ebpf(member) || switch_probes_on(member) < 0) {
+		give_up_on_calls(member);
+		return;
+	}
+	enter(member, PHASE_PROBES);
+	duty_begin(&member->duty, member->phase_ns);
+}
+
+static void await_agent(struct member *member, int64_t now_ns)
+{
+	if (!member->why_no_agent[0] && now_ns - member->phase_ns > AGENT_PATIENCE_NS)
+		note_no_agent(member, "the agent did not answer",
+			      "if the job is stopped, continue it and attach again");
+	if (member->why_no_agent[0] && target_alive(member->relative->target))
+		step_down(member);
+}
+
+static void ration_probes(struct member *member, int64_t now_ns)
+{
+	struct sampler *sampler = member->stage->sampler;
+	int64_t cost_ns = sampler_probe_hits(sampler, member->sampled) * SAMPLER_PROBE_COST_NS;
+	bool was_on = member->duty.on;
+
+	if (duty_update(&member->duty, now_ns, cost_ns) == was_on)
+		return;
+	if (was_on) {
+		sampler_probe_calls(sampler, member->sampled, false, NULL);
+		pause_coverage(member, now_ns);
+	} else if (switch_probes_on(member) < 0) {
+		give_up_on_calls(member);
+	}
+}
+
+static void await_cuda(struct member *member)
+{
+	/* An agent that stands by will say when, and misses nothing. */
+	bool standing_by = member->agent_waited && !member->why_no_agent[0];
+
+	if (member->relative->uses_cuda && !standing_by)
+		step_up(member);
+	else if (member->relative->has_agent)
+		open_link(member, false);
+}
+
+void member_leave(struct member *member, int64_t end_ns)
+{
+	if (member->phase >= PHASE_LEAVING)
+		return;
+
+	if (member->link) {
+		link_drain(member->link);
+		link_request(member->link, LINK_RELEASE);
+	}
+	open_edge(member, INT64_MAX);
+	member->end_ns = cover(member, LEVEL_NONE, end_ns);
+	stop_sampling(member);
+	enter(member, PHASE_LEAVING);
+}
+
+static void finish_leaving(struct member *member, int64_t now_ns)
+{
+	if (member->link && !link_settled(member->link) &&
+	    now_ns - member->phase_ns < LEAVING_PATIENCE_NS)
+		return;
+	edge_finish(&member->edge, member->end_ns, member->stage->options.sink);
+	link_close(MOVE(member->link));
+	enter(member, PHASE_DONE);
+}
+
+bool member_done(const struct member *member)
+{
+	return member->phase == PHASE_DONE;
+}
+
+static void advance(struct member *member, int64_t now_ns)
+{
+	if (member->phase == PHASE_WATCHED && member->relative->has_agent)
+		open_link(member, false);
+	if (member->phase == PHASE_NO_CUDA)
+		await_cuda(member);
+	if (member->phase == PHASE_WAKING)
+		await_agent(member, now_ns);
+	else if (member->phase == PHASE_PROBES)
+		ration_probes(member, now_ns);
+	else if (member->phase == PHASE_LEAVING)
+		finish_leaving(member, now_ns);
+	open_edge(member, now_ns);
+}
+
+int64_t member_poll(struct member *member, int64_t sampled_ns)
+{
+	int64_t complete_ns = member->sampled ? sampled_ns : monotonic_ns();
+
+	if (member->link) {
+		int64_t drained_ns = link_drain(member->link);
+
+		/* An agent that has been given up on must not hold the stream up. */
+		if (!member->why_no_agent[0] || !member->sampled)
+			complete_ns = MIN(complete_ns, drained_ns);
+	}
+	advance(member, monotonic_ns());
+
+	/* If CUDA turns out to have started, its coverage ends when it was last seen without. */
+	if (member->phase == PHASE_NO_CUDA && !member->agent_waited)
+		complete_ns = MIN(complete_ns, member->relative->no_cuda_ns);
+	return edge_settle(&member->edge, complete_ns, member->stage->options.sink);
+}
+
+enum level member_level(const struct member *member)
+{
+	return member->last_level;
+}
+
+void member_fetch_source(struct member *member, int64_t deadline_ns)
+{
+	listing_fetch(member->listing, deadline_ns);
+}
