@@ -10,7 +10,7 @@ import contextlib
 import itertools
 
 import torch
-from loop import fit
+from loop import fit  # type: ignore[import-not-found]
 from torch import nn
 
 FEATURES = 1024

@@ -82,10 +82,12 @@ CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cu
 	return CUDA_SUCCESS;
 }
 
-/* PyTorch's libcaffe2_nvrtc links to these. The assembler names avoid NVIDIA's prototypes. */
+/* PyTorch and Triton link to these. The assembler names avoid NVIDIA's prototypes. */
 #define UNSUPPORTED(name)                                                                          \
 	CUresult unsupported_##name(void) __asm__(#name) __attribute__((alias("unsupported")))
 
+UNSUPPORTED(cuCtxGetLimit);
+UNSUPPORTED(cuCtxSetLimit);
 UNSUPPORTED(cuLinkAddData_v2);
 UNSUPPORTED(cuLinkComplete);
 UNSUPPORTED(cuLinkCreate_v2);

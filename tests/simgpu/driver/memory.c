@@ -102,7 +102,7 @@ static bool charge(CUcontext context, size_t size_bytes)
 {
 	if (size_bytes > total_bytes())
 		return false;
-	if ((context->allocated_bytes += size_bytes) <= total_bytes())
+	if (atomic_fetch_add(&context->allocated_bytes, size_bytes) + size_bytes <= total_bytes())
 		return true;
 	context->allocated_bytes -= size_bytes;
 	return false;
