@@ -78,6 +78,11 @@ static bool is_device(int device)
 	return device >= 0 && device < device_count;
 }
 
+CUcontext device_context(int device)
+{
+	return is_device(device) ? &contexts[device] : NULL;
+}
+
 CUcontext sim_active_context(int device)
 {
 	return is_device(device) && contexts[device].active ? &contexts[device] : NULL;

@@ -76,6 +76,10 @@ static inline void *host_pointer(CUdeviceptr address)
 	return (void *)address;
 }
 
+/* context.c */
+/* The primary context of @device, retained or not. NULL if there is no such device. */
+CUcontext device_context(int device);
+
 /* call.c */
 const struct sim_tracer *tracer(void);
 /* The truth log's id of the outermost call on this thread. */

@@ -110,7 +110,6 @@ static bool charge(CUcontext context, size_t size_bytes)
 
 static CUresult map(struct range *range)
 {
-	range->context = sim_current_context();
 	if (!range->context)
 		return CUDA_ERROR_INVALID_CONTEXT;
 	if (!charge(range->context, range->charged_bytes))
@@ -146,10 +145,12 @@ static void spend(const struct sim_call *call, bool waits)
 	call_wait_until(release_ns, false);
 }
 
-static CUresult allocate_device(CUdeviceptr *ret_address, size_t size_bytes, size_t charged_bytes)
+static CUresult allocate_device(CUdeviceptr *ret_address, CUcontext context, size_t size_bytes,
+				size_t charged_bytes)
 {
 	struct range range = {.size_bytes = size_bytes,
 			      .kind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE,
+			      .context = context,
 			      .charged_bytes = charged_bytes};
 	CUresult result = size_bytes ? map(&range) : CUDA_ERROR_INVALID_VALUE;
 
@@ -162,7 +163,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr *dptr, size_t bytesize)
 {
 	DRIVER_CALL(SIM_WORK, cuMemAlloc_v2, dptr, bytesize);
 	spend(&call, sim_settings()->malloc_waits);
-	DRIVER_RETURN(allocate_device(dptr, bytesize, bytesize));
+	DRIVER_RETURN(allocate_device(dptr, sim_current_context(), bytesize, bytesize));
 }
 
 CUresult cuMemFree_v2(CUdeviceptr dptr)
@@ -175,7 +176,7 @@ CUresult cuMemFree_v2(CUdeviceptr dptr)
 CUresult cuMemAllocAsync(CUdeviceptr *dptr, size_t bytesize, CUstream hStream)
 {
 	DRIVER_CALL(SIM_WORK, cuMemAllocAsync, dptr, bytesize, hStream);
-	DRIVER_RETURN(allocate_device(dptr, bytesize, bytesize));
+	DRIVER_RETURN(allocate_device(dptr, sim_current_context(), bytesize, bytesize));
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream)
@@ -189,7 +190,9 @@ CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags)
 	DRIVER_CALL(SIM_WORK, cuMemHostAlloc, pp, bytesize, Flags);
 	spend(&call, sim_settings()->malloc_waits);
 
-	struct range range = {.size_bytes = bytesize, .kind = CUPTI_ACTIVITY_MEMORY_KIND_PINNED};
+	struct range range = {.size_bytes = bytesize,
+			      .kind = CUPTI_ACTIVITY_MEMORY_KIND_PINNED,
+			      .context = sim_current_context()};
 	CUresult result = map(&range);
 	if (result == CUDA_SUCCESS)
 		*pp = range.start;
@@ -254,13 +257,15 @@ CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdevi
 /*
  * Virtual memory management, for PyTorch's expandable segments. A reservation is usable at once,
  * so a physical allocation is only a charge against the device, and its handle says how much.
+ * None of these needs a current context.
  */
 
 CUresult cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CUdeviceptr addr,
 			     unsigned long long flags)
 {
 	DRIVER_CALL(SIM_WORK, cuMemAddressReserve, ptr, size, alignment, addr, flags);
-	DRIVER_RETURN(allocate_device(ptr, size, 0));
+	CUcontext context = device_context(sim_context_device(sim_current_context()));
+	DRIVER_RETURN(allocate_device(ptr, context, size, 0));
 }
 
 CUresult cuMemAddressFree(CUdeviceptr ptr, size_t size)
@@ -273,7 +278,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 		     const CUmemAllocationProp *prop, unsigned long long flags)
 {
 	DRIVER_CALL(SIM_WORK, cuMemCreate, handle, size, prop, flags);
-	CUcontext context = sim_active_context(prop->location.id);
+	CUcontext context = device_context(prop->location.id);
 	if (!context || size % GRANULE_BYTES)
 		DRIVER_RETURN(CUDA_ERROR_INVALID_VALUE);
 	*handle = size + context->device;
@@ -283,7 +288,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
 	DRIVER_CALL(SIM_WORK, cuMemRelease, handle);
-	CUcontext context = sim_active_context((int)(handle % GRANULE_BYTES));
+	CUcontext context = device_context((int)(handle % GRANULE_BYTES));
 	if (!context)
 		DRIVER_RETURN(CUDA_ERROR_INVALID_VALUE);
 	context->allocated_bytes -= handle - context->device;
