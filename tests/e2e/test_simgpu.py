@@ -100,6 +100,17 @@ def test_an_existing_sitecustomize_still_runs_and_torch_is_not_imported(simulate
     assert done.stdout == "theirs\nFalse\n"
 
 
+def test_generated_code_is_charged_to_its_caller(simulate, tmp_path):
+    source = "from minicuda import runtime\nexec('runtime.cudaDeviceSynchronize()')\n"
+    program = tmp_path / "job.py"
+    program.write_text(source)
+    simulate(PYTHON, program)
+    assert Truth(tmp_path / "truth").wait_counts() == {(str(program), 2): 1}
+
+    simulate(PYTHON, "-c", "from minicuda import runtime\nruntime.cudaDeviceSynchronize()")
+    assert Truth(tmp_path / "truth").wait_counts() == {("<string>", 2): 1}
+
+
 def test_a_bad_variable_is_named(simulate):
     program = "import minicuda; minicuda.runtime.cudaDeviceSynchronize()"
     done = simulate(PYTHON, "-c", program, status=-signal.SIGABRT, SIMGPU_DEVICES="two")

@@ -79,10 +79,19 @@ static bool starts_with(const char *text, const char *prefix)
 	return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-static bool is_generated(const char *file)
+static bool is_generated(FRAME *frame, const char *file)
 {
-	return starts_with(file, "<frozen ") || starts_with(file, "<eval_with_key>") ||
-	       strstr(file, "/torchinductor_");
+	if (strcmp(file, "<string>") != 0)
+		return starts_with(file, "<frozen ") || starts_with(file, "<eval_with_key>") ||
+		       strstr(file, "/torchinductor_");
+
+	/* Libraries exec() strings too. The user's own is the one that "python -c" started. */
+	PyObject *outermost = NULL;
+	for (; frame; frame = PREVIOUS(frame))
+		if (IS_REAL(frame))
+			outermost = CODE(frame)->co_filename;
+	return !outermost || !PyUnicode_IS_ASCII(outermost) ||
+	       strcmp(PyUnicode_DATA(outermost), file) != 0;
 }
 
 static struct python_line line_of(FRAME *frame, char scratch[static 2][TEXT_BYTES])
@@ -117,7 +126,7 @@ void simgpu_python_lines(struct python_lines *lines)
 			package = strstr(file, "/dist-packages/");
 
 		if (package ? starts_with(strchr(package + 1, '/'), "/torch/")
-			    : starts_with(file, stdlib) || is_generated(file))
+			    : starts_with(file, stdlib) || is_generated(frame, file))
 			continue;
 		if (!lines->library.file)
 			lines->library = line_of(frame, library_text);
