@@ -44,7 +44,7 @@ int target_open_proc(const struct target *target, int flags, const char *format,
 /* The text of a file under its /proc directory, or NULL with errno set. The caller frees it. */
 char *target_read_proc(const struct target *target, const char *name, size_t *ret_size_bytes);
 
-/* Opens what the process has open as @fd, such as a memfd to share. As target_open_proc(). */
+/* Opens the regular file or memfd that the process has open as @fd. As target_open_proc(). */
 int target_open_fd(const struct target *target, int fd, int flags);
 
 /* Opens the memfd that it created as @name and still holds. As above; -ENOENT if it has none. */
