@@ -73,6 +73,14 @@ const char *python_reader_view(struct python_reader *reader, enum python_slot sl
 	return memcpy(view, reader->pages[index] + within, size_bytes);
 }
 
+uint32_t python_thread_tid(struct python_reader *reader, const struct python_layout *layout, uint64_t state)
+{
+	uint64_t pthread = python_word(reader, state + layout->thread_id);
+	uint32_t tid;
+
+	return pthread && !python_read(reader, pthread + PTHREAD_TID_OFFSET, &tid, sizeof(tid)) ? tid : 0;
+}
+
 void python_list_threads(struct python_reader *reader, const struct python_interpreter *python,
 			 struct map *states)
 {
@@ -89,11 +97,9 @@ void python_list_threads(struct python_reader *reader, const struct python_inter
 	 * thread that is about to start carries the id of the thread that made it.
 	 */
 	for (int n = 0; state && n < PYTHON_THREAD_LIMIT; n++) {
-		uint64_t pthread = python_word(reader, state + layout->thread_id);
-		uint32_t tid = 0;
+		uint32_t tid = python_thread_tid(reader, layout, state);
 
-		if (pthread &&
-		    !python_read(reader, pthread + PTHREAD_TID_OFFSET, &tid, sizeof(tid)))
+		if (tid)
 			*map_at(states, tid) = state;
 		state = python_word(reader, state + layout->thread_next);
 	}
