@@ -222,7 +222,8 @@ __noinline int walk_step(uint32_t context)
 static __always_inline bool start_walk(struct scratch *scratch, uint64_t state, uint64_t pthread)
 {
 	scratch->cursor = 0;
-	return state && python_word(&scratch->reader, state + scratch->layout.thread_id) == pthread &&
+	return state &&
+	       python_word(&scratch->reader, state + scratch->layout.thread_id) == pthread &&
 	       python_walk_start(&scratch->layout, &scratch->reader, state, &scratch->cursor);
 }
 
@@ -370,7 +371,8 @@ int on_tick(void *event)
 	thread->probe_window = window;
 	if (is_collecting(scratch, process, thread->state, native))
 		scratch->record.flags |= RECORD_COLLECTING;
-	/* Threads that Python has never heard of are OpenMP's and the like, and call no operator. */
+	/* Threads that Python has never heard of are OpenMP's and the like, and call no operator.
+	 */
 	if (native && thread->state &&
 	    (first ||
 	     (ticks_per_native_stack && bpf_get_prandom_u32() % ticks_per_native_stack == 0)))

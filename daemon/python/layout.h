@@ -65,7 +65,7 @@ struct python_layout {
 	uint8_t free_threaded;
 	uint8_t has_cframe;
 	uint8_t first_shim_owner; /* frames with this owner or a greater one run no Python code */
-	uint32_t gil_holder; /* in the GIL: the PyThreadState that took it last */
+	uint32_t gil_holder;	  /* in the GIL: the PyThreadState that took it last */
 };
 
 _Static_assert(sizeof(struct python_layout) == 192, "shared with eBPF and with the agent");

@@ -73,12 +73,15 @@ const char *python_reader_view(struct python_reader *reader, enum python_slot sl
 	return memcpy(view, reader->pages[index] + within, size_bytes);
 }
 
-uint32_t python_thread_tid(struct python_reader *reader, const struct python_layout *layout, uint64_t state)
+uint32_t python_thread_tid(struct python_reader *reader, const struct python_layout *layout,
+			   uint64_t state)
 {
 	uint64_t pthread = python_word(reader, state + layout->thread_id);
 	uint32_t tid;
 
-	return pthread && !python_read(reader, pthread + PTHREAD_TID_OFFSET, &tid, sizeof(tid)) ? tid : 0;
+	return pthread && !python_read(reader, pthread + PTHREAD_TID_OFFSET, &tid, sizeof(tid))
+		       ? tid
+		       : 0;
 }
 
 void python_list_threads(struct python_reader *reader, const struct python_interpreter *python,

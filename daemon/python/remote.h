@@ -30,7 +30,8 @@ int python_read(const struct python_reader *reader, uint64_t address, void *to, 
 void *python_read_span(const struct python_reader *reader, struct python_span span);
 
 /* The id, in its own PID namespace, of the thread that has the PyThreadState @state; or 0. */
-uint32_t python_thread_tid(struct python_reader *reader, const struct python_layout *layout, uint64_t state);
+uint32_t python_thread_tid(struct python_reader *reader, const struct python_layout *layout,
+			   uint64_t state);
 
 /* Replaces @states with each thread's PyThreadState, by that id. */
 void python_list_threads(struct python_reader *reader, const struct python_interpreter *python,

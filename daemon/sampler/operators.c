@@ -72,7 +72,8 @@ static void add_symbol(struct operators *operators, const char *mangled, const G
 {
 	char space[NAME_BYTES], name[NAME_BYTES], member[NAME_BYTES];
 
-	if (!text_starts_with(mangled, "_ZN2at") || operators->names->strings.count > OPERATOR_LIMIT)
+	if (!text_starts_with(mangled, "_ZN2at") ||
+	    operators->names->strings.count > OPERATOR_LIMIT)
 		return;
 	mangled += strlen("_ZN2at");
 	if (!take_part(&mangled, space) || !take_part(&mangled, name))
@@ -118,7 +119,8 @@ static void read_symbols(struct operators *operators, Elf *elf, uint64_t bias)
 
 static int compare_starts(const void *a, const void *b)
 {
-	return COMPARE(((const struct entry_point *)a)->start, ((const struct entry_point *)b)->start);
+	return COMPARE(((const struct entry_point *)a)->start,
+		       ((const struct entry_point *)b)->start);
 }
 
 static void load(struct operators *operators, const struct mapping *library)

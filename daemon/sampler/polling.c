@@ -8,7 +8,9 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/sched.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "daemon/base/clock.h"
 #include "daemon/sampler/look.h"
@@ -88,9 +90,9 @@ static bool has_run(const struct sampler_process *process, struct sampled_thread
 	bool changed = !turns || turns != thread->turns || ran_ns != thread->ran_ns;
 
 	if (thread->turns)
-		thread->queue_debt_ns = MIN(QUEUE_DEBT_LIMIT_NS,
-					    thread->queue_debt_ns +
-						    (int64_t)(queued_ns - thread->queued_ns));
+		thread->queue_debt_ns =
+			MIN(QUEUE_DEBT_LIMIT_NS,
+			    thread->queue_debt_ns + (int64_t)(queued_ns - thread->queued_ns));
 	thread->ran_ns = ran_ns;
 	thread->queued_ns = queued_ns;
 	thread->turns = turns;
@@ -138,8 +140,32 @@ static void send_sample(struct sampler_process *process, struct sampled_thread *
 		sink_put(process->sink, &sample);
 }
 
+/*
+ * On a CPU that it shares with the job, a poller that has to wait its turn runs when the job goes
+ * to sleep, and so sees it asleep far too often. From Linux 6.12, asking for a short time slice
+ * gets it the CPU at once, and no more of it. Older kernels favour a thread that wakes anyway.
+ */
+static void ask_to_be_prompt(void)
+{
+	struct {
+		uint32_t size_bytes, policy;
+		uint64_t flags;
+		int32_t nice;
+		uint32_t priority;
+		uint64_t slice_ns, deadline_ns, period_ns;
+	} scheduling = {0};
+
+	if (syscall(SYS_sched_getattr, 0, &scheduling, sizeof(scheduling), 0) ||
+	    scheduling.policy != SCHED_NORMAL || scheduling.nice < 0)
+		return;
+	scheduling.flags = SCHED_FLAG_RESET_ON_FORK;
+	scheduling.slice_ns = 100 * MICROSECOND;
+	syscall(SYS_sched_setattr, 0, &scheduling, 0);
+}
+
 void polling_start(struct sampler_process *process)
 {
+	ask_to_be_prompt();
 	find_new_threads(process, monotonic_ns());
 }
 

@@ -123,7 +123,8 @@ static int check_seccomp(const struct target *target, struct error *err)
 		return 0;
 	error_say(err, -ENOTSUP, "on Linux %s, probing CUDA calls could kill a job under seccomp",
 		  system.release);
-	return error_hint(err, -ENOTSUP, "let gpusampd inject its agent, or use Linux 6.14 or later");
+	return error_hint(err, -ENOTSUP,
+			  "let gpusampd inject its agent, or use Linux 6.14 or later");
 }
 
 struct attachment {

@@ -37,7 +37,8 @@ static uint32_t resolve(struct sampler_process *process, const struct record *re
 {
 	process->unreadable_stacks += !!(record->flags & RECORD_UNREADABLE);
 	return python_stacks_resolve(process->stacks, (const struct python_frame *)(record + 1),
-				     record->depth, record->flags & (RECORD_CUT | RECORD_UNREADABLE));
+				     record->depth,
+				     record->flags & (RECORD_CUT | RECORD_UNREADABLE));
 }
 
 static uint32_t thread_stack(struct sampler_process *process, struct sampled_thread *thread,

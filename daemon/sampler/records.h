@@ -8,5 +8,6 @@
 void records_handle(struct sampler_process *process, const struct record *record, size_t size_bytes,
 		    int64_t period_ns);
 
-/* Sends every thread's state as of @time_ns from /proc: at the start, and after records are lost. */
+/* Sends every thread's state as of @time_ns from /proc: at the start, and after records are lost.
+ */
 void records_take_stock(struct sampler_process *process, int64_t time_ns);

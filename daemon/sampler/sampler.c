@@ -30,7 +30,8 @@ static void set_timer(struct sampler *sampler)
 
 	sampler->due_ns = monotonic_ns() + (sampler->ebpf ? DRAIN_NS : pause_ns);
 	if (sampler->processes.count)
-		timer.it_value = (struct timespec){sampler->due_ns / SECOND, sampler->due_ns % SECOND};
+		timer.it_value =
+			(struct timespec){sampler->due_ns / SECOND, sampler->due_ns % SECOND};
 	timerfd_settime(sampler->timer_fd, TFD_TIMER_ABSTIME, &timer, NULL);
 }
 

@@ -139,9 +139,9 @@ static bool step(const struct native_stack *stack, struct cfi_rule rule, struct 
 	if (rule.base == CFI_UNKNOWN || base <= at->sp || !stack_word(stack, base - 8))
 		return false;
 	if (rule.saved != CFI_UNCHANGED)
-		at->frame_pointer = stack_word(
-			stack, (rule.saved == CFI_FROM_BASE ? base : at->frame_pointer) +
-				       rule.saved_offset);
+		at->frame_pointer =
+			stack_word(stack, (rule.saved == CFI_FROM_BASE ? base : at->frame_pointer) +
+						  rule.saved_offset);
 	at->ip = stack_word(stack, base - 8) - 1;
 	at->sp = base;
 	return true;

@@ -18,8 +18,8 @@ struct native_stack {
 
 struct native_frames {
 	struct {
-		uint64_t ip;	   /* within the executing instruction */
-		uint64_t entry_sp; /* where its return address is, or 0 if that is not known */
+		uint64_t ip;	     /* within the executing instruction */
+		uint64_t entry_sp;   /* where its return address is, or 0 if that is not known */
 	} items[NATIVE_DEPTH_LIMIT]; /* innermost first */
 	size_t count;
 	bool whole; /* they reach the interpreter, or the start of the thread */
