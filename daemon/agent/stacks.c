@@ -1,0 +1,188 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "daemon/agent/stacks.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/agent/channel.h"
+#include "daemon/agent/libraries.h"
+#include "daemon/python/versions.h"
+
+#define PYTHON_WALK_IN_PROCESS
+#include "daemon/python/walk.h"
+
+/*
+ * The daemon keeps only the last few megabytes of code objects. Each time that this much has been
+ * sent, all count as unsent, so that a new stack never refers to one that it has dropped.
+ */
+#define CODE_MEMORY_BYTES (2 << 20)
+#define CODE_OVERHEAD_BYTES 1024
+
+struct interpreter interpreter;
+
+static _Atomic uint64_t code_bytes_sent;
+
+static bool find_layout(const char *version, struct python_layout *ret_layout)
+{
+	const struct python_description *description = interpreter.runtime;
+
+	if (memcmp(description->cookie, PYTHON_COOKIE, sizeof(description->cookie)) == 0)
+		return python_layout_get((uint8_t)(description->version >> 16),
+					 description->free_threaded, ret_layout) &&
+		       python_layout_correct(ret_layout, description);
+
+	unsigned int minor = 0;
+
+	if (strncmp(version, "3.", 2) != 0)
+		return false;
+	for (const char *at = version + 2; *at >= '0' && *at <= '9'; at++)
+		minor = minor * 10 + (*at - '0');
+	return python_layout_get(minor, false, ret_layout);
+}
+
+bool stacks_prepare(void)
+{
+	if (interpreter.this_thread_state)
+		return true;
+
+	const char *(*version)(void) = libraries_python_symbol("Py_GetVersion");
+
+	interpreter.runtime = libraries_python_symbol("_PyRuntime");
+	interpreter.code_type = libraries_python_symbol("PyCode_Type");
+	interpreter.is_initialised = libraries_python_symbol("Py_IsInitialized");
+	if (version && interpreter.runtime && interpreter.is_initialised &&
+	    find_layout(version(), &interpreter.layout))
+		interpreter.this_thread_state =
+			libraries_python_symbol("PyGILState_GetThisThreadState");
+	return interpreter.this_thread_state;
+}
+
+static inline uint64_t add_frame(uint64_t hash, const struct python_frame *frame)
+{
+	return hash_mix(hash + frame->code, (uint64_t)frame->tag << 32 | frame->offset);
+}
+
+static bool define_code(const struct python_frame *frame, const struct code_access *access)
+{
+	uint64_t salt = hash_mix(channel_salt, code_bytes_sent / CODE_MEMORY_BYTES);
+	uint64_t key = hash_mix(salt + frame->code, frame->tag) | 1;
+	struct python_code_spans spans;
+
+	if (channel_knows(key))
+		return true;
+	if (!access->locate(frame, &spans))
+		return false;
+
+	size_t data_bytes = spans.file.size_bytes + spans.name.size_bytes + spans.lines.size_bytes;
+	struct reservation reservation =
+		channel_reserve(RECORD_CODE, sizeof(struct record_code) + data_bytes);
+	struct record_code *code = reservation.body;
+	if (!code)
+		return false;
+
+	*code = (struct record_code){
+		.address = frame->code,
+		.tag = frame->tag,
+		.first_line = spans.first_line,
+		.file_bytes = spans.file.size_bytes,
+		.name_bytes = spans.name.size_bytes,
+		.table_bytes = spans.lines.size_bytes,
+		.file_width = spans.file.width,
+		.name_width = spans.name.width,
+		.python_minor = interpreter.layout.minor,
+	};
+
+	uint8_t *name = code->data + spans.file.size_bytes;
+	uint8_t *table = name + spans.name.size_bytes;
+	bool copied = access->copy(code->data, spans.file.address, spans.file.size_bytes) &&
+		      access->copy(name, spans.name.address, spans.name.size_bytes) &&
+		      access->copy(table, spans.lines.address, spans.lines.size_bytes);
+
+	if (!copied)
+		code->address = 0;
+	channel_commit(reservation);
+	code_bytes_sent += data_bytes + CODE_OVERHEAD_BYTES;
+	if (copied)
+		channel_remember(key);
+	return copied;
+}
+
+uint64_t stacks_intern(const struct python_frame *frames, uint32_t depth, bool cut,
+		       const struct code_access *access)
+{
+	uint64_t key = channel_salt;
+
+	for (uint32_t i = 0; i < depth; i++)
+		key = add_frame(key, &frames[i]);
+	key = (key + 2 * cut) | 1;
+	if (channel_knows(key))
+		return key;
+	for (uint32_t i = 0; i < depth; i++)
+		if (!define_code(&frames[i], access))
+			return 0;
+
+	struct reservation reservation = channel_reserve(
+		RECORD_STACK, sizeof(struct record_stack) + depth * sizeof(*frames));
+	struct record_stack *stack = reservation.body;
+	if (!stack)
+		return 0;
+
+	*stack = (struct record_stack){.key = key, .cut = cut};
+	memcpy(stack->frames, frames, depth * sizeof(*frames));
+	channel_commit(reservation);
+	channel_remember(key);
+	return key;
+}
+
+static bool locate_directly(const struct python_frame *frame, struct python_code_spans *ret_spans)
+{
+	return python_locate_code(&interpreter.layout, NULL, frame->code, ret_spans);
+}
+
+static bool copy_directly(void *to, uint64_t address, size_t size_bytes)
+{
+	memcpy(to, (const void *)address, size_bytes);
+	return true;
+}
+
+/* Its own frames keep their code objects alive, and cannot change while it is here. */
+static __attribute__((noinline)) uint64_t intern_own(uint64_t thread_state)
+{
+	static const struct code_access direct = {locate_directly, copy_directly};
+	struct python_frame frames[PYTHON_DEPTH_LIMIT];
+	enum python_walk_end end;
+	uint32_t depth = python_walk(&interpreter.layout, NULL, thread_state, frames,
+				     PYTHON_DEPTH_LIMIT, &end);
+
+	if (!depth)
+		return 0;
+
+	uint64_t key = stacks_intern(frames, depth, end != PYTHON_WALK_WHOLE, &direct);
+	if (!key)
+		channel_count(LOST_STACKS, 1);
+	return key;
+}
+
+uint64_t stacks_take_own(void)
+{
+	/* Finalisation clears this before it frees the frames of daemon threads. */
+	uint64_t thread_state =
+		interpreter.is_initialised() ? (uint64_t)interpreter.this_thread_state() : 0;
+	uint64_t key = atomic_load_explicit(&channel_salt, memory_order_relaxed);
+	uint64_t cursor = 0;
+
+	if (!thread_state || !python_walk_start(&interpreter.layout, NULL, thread_state, &cursor) ||
+	    !cursor)
+		return 0;
+	/* The usual case stores nothing: it only works out the key that stacks_intern() would. */
+	for (uint32_t steps = 0; cursor && steps < PYTHON_DEPTH_LIMIT; steps++) {
+		struct python_frame frame;
+		int found = python_walk_step(&interpreter.layout, NULL, &cursor, &frame);
+
+		if (found < 0)
+			return intern_own(thread_state);
+		if (found)
+			key = add_frame(key, &frame);
+	}
+	return !cursor && channel_knows(key | 1) ? key | 1 : intern_own(thread_state);
+}

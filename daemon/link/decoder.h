@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * Turns the agent's records into events and changes of state. It does no I/O and reads no clock,
+ * takes any bytes as a record, and bounds what it keeps. One thread at a time.
+ */
+#pragma once
+
+#include "daemon/link/link.h"
+#include "daemon/link/ring.h"
+
+struct decoder_options {
+	struct catalog *catalog;
+	uint32_t process;
+	struct sink *sink;
+	uint32_t owner;		 /* records count from the greeting that bears this */
+	int64_t clock_offset_ns; /* how far the job's CLOCK_MONOTONIC is ahead of ours */
+
+	/* The catalog's thread for an id in the job's namespace. @name may be NULL. */
+	uint32_t (*find_thread)(void *context, uint32_t tid, const char *name);
+	/* Asks for decoder_clip() of each call that is open, as a window closes. */
+	void (*closing)(void *context);
+	void (*changed)(void *context, const struct link_status *status);
+	void *context;
+};
+
+struct decoder *decoder_new(const struct decoder_options *options);
+void decoder_free(struct decoder *decoder);
+DEFINE_AUTO(struct decoder, decoder_free)
+
+/* Tells it the time. A record from well after that is invalid. */
+void decoder_set_time(struct decoder *decoder, int64_t now_ns);
+
+void decoder_put(struct decoder *decoder, const struct ring_record *record);
+
+/* Delivers a call that is open as the window closes. Its own record, if one comes, is ignored. */
+void decoder_clip(struct decoder *decoder, const struct record_call *call);
+
+/* A change of state that the agent could not report itself. */
+void decoder_enter(struct decoder *decoder, enum link_state state, int64_t time_ns,
+		   const char *reason);
+
+/* Adds to the losses, which decoder_report_losses() delivers. */
+void decoder_lose(struct decoder *decoder, enum loss_type type, uint64_t amount);
+void decoder_report_losses(struct decoder *decoder);
+
+const struct link_status *decoder_status(const struct decoder *decoder);
+
+/* The latest time at which a record shows the job alive. */
+int64_t decoder_latest_ns(const struct decoder *decoder);
