@@ -2,6 +2,7 @@
 # Everything generated goes under build/. `make help` lists the targets.
 
 .DELETE_ON_ERROR:
+.SECONDARY:
 .SUFFIXES:
 .DEFAULT_GOAL := all
 MAKEFLAGS += --no-print-directory
@@ -29,7 +30,8 @@ endif
 
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
 	-Wno-format-truncation $(if $(filter 1,$(WERROR)),-Werror)
-BASE_FLAGS := -std=gnu11 -D_GNU_SOURCE -DGPUSAMPD_VERSION='"$(VERSION)"' -I. -isystem $(GEN)
+# Times in a file can be anything, so sums of them must wrap and not be undefined.
+BASE_FLAGS := -std=gnu11 -fwrapv -D_GNU_SOURCE -DGPUSAMPD_VERSION='"$(VERSION)"' -I. -isystem $(GEN)
 PACKAGES := libbpf libdw libelf libprotobuf-c libzstd zlib yajl
 LIBS = $(shell pkg-config $(1) --libs $(PACKAGES)) -liberty -lm -pthread
 
