@@ -54,7 +54,7 @@ struct decoder {
 	} functions[ARRAY_SIZE(functions)];
 };
 
-struct decoder *decoder_new(const struct decoder_options *options)
+struct decoder *link_decoder_new(const struct decoder_options *options)
 {
 	struct decoder *decoder = xcalloc(1, sizeof(*decoder));
 
@@ -62,7 +62,7 @@ struct decoder *decoder_new(const struct decoder_options *options)
 	return decoder;
 }
 
-void decoder_free(struct decoder *decoder)
+void link_decoder_free(struct decoder *decoder)
 {
 	if (!decoder)
 		return;

@@ -23,9 +23,9 @@ struct decoder_options {
 	void *context;
 };
 
-struct decoder *decoder_new(const struct decoder_options *options);
-void decoder_free(struct decoder *decoder);
-DEFINE_AUTO(struct decoder, decoder_free)
+struct decoder *link_decoder_new(const struct decoder_options *options);
+void link_decoder_free(struct decoder *decoder);
+DEFINE_AUTO(struct decoder, link_decoder_free)
 
 /* Tells it the time. A record from well after that is invalid. */
 void decoder_set_time(struct decoder *decoder, int64_t now_ns);

@@ -242,7 +242,7 @@ static void take_over(struct link *link)
 
 	link->clock_offset_ns = clock_offset_ns(link->target);
 	link->record = xcalloc(1, sizeof(*link->record));
-	link->decoder = decoder_new(&(struct decoder_options){
+	link->decoder = link_decoder_new(&(struct decoder_options){
 		.catalog = link->options.catalog,
 		.process = link->options.process,
 		.sink = link->options.sink,
@@ -291,7 +291,7 @@ void link_close(struct link *link)
 	}
 	if (link->fd >= 0)
 		close(link->fd);
-	decoder_free(link->decoder);
+	link_decoder_free(link->decoder);
 	free(link->record);
 	vec_free(&link->tasks);
 	target_free(link->target);
