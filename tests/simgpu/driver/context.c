@@ -5,10 +5,12 @@
  */
 #include <dlfcn.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "driver.h"
 
@@ -151,12 +153,34 @@ static void mark_forked(void)
 	forked = true;
 }
 
+static void *handle_events(void *unused)
+{
+	for (;;)
+		pause();
+}
+
+/* The real driver has a thread of this name, which shows from outside that CUDA has started. */
+static void start_event_thread(void)
+{
+	sigset_t all, before;
+	pthread_t thread;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	if (pthread_create(&thread, NULL, handle_events, NULL) != 0)
+		sim_abort("cannot start the driver's thread");
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	pthread_setname_np(thread, "cuda-EvtHandlr");
+	pthread_detach(thread);
+}
+
 static void initialise(void)
 {
 	find_devices();
 	if (!device_count)
 		return;
 	log_open();
+	start_event_thread();
 	pthread_atfork(NULL, NULL, mark_forked);
 	initialised = true;
 }
