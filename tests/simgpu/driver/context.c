@@ -155,8 +155,8 @@ static void mark_forked(void)
 
 static void *handle_events(void *unused)
 {
-	for (;;)
-		pause();
+	pause();
+	return NULL;
 }
 
 /* The real driver has a thread of this name, which shows from outside that CUDA has started. */
