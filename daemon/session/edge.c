@@ -4,6 +4,9 @@
 /* A thread that spins has been sampled by then, even on a crowded machine. */
 #define FIRST_SAMPLE_NS (500 * MILLISECOND)
 
+/* CUPTI may report the end of a call whose start it missed, so a run that may be one is awaited. */
+#define BLIND_PATIENCE_NS (10 * SECOND)
+
 /* What one thread did first: its run of samples at one stack, outside the interpreter. */
 struct lead {
 	uint32_t thread;
@@ -134,7 +137,7 @@ int64_t edge_settle(struct edge *edge, int64_t complete_ns, struct sink *sink)
 		else
 			undecided = true;
 	}
-	if (undecided)
+	if (undecided || (blind_run && complete_ns < edge->traced_ns + BLIND_PATIENCE_NS))
 		return MIN(complete_ns, edge->open_ns);
 	if (!blind_run)
 		edge_free(edge);

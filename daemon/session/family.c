@@ -14,7 +14,7 @@ enum {
 };
 
 /* Reading a process's mappings holds up its own mmap() calls for a moment, so it is rationed. */
-#define PROGRAM_LOOK_NS (200 * MILLISECOND)
+#define PROGRAM_LOOK_NS (150 * MILLISECOND)
 #define SLOWEST_LOOK_NS (2 * SECOND)
 #define BUSY_PERIOD_NS (400 * MILLISECOND)
 
@@ -288,7 +288,7 @@ bool family_wants(const struct family *family, const struct relative *relative)
 	return !delegates(family, relative) && (relative->recorded || !helps);
 }
 
-int family_check_root(const struct family *family, const struct relative *root, struct error *err)
+static int check_root(const struct family *family, const struct relative *root, struct error *err)
 {
 	const struct relative *nearest = root;
 
@@ -303,4 +303,20 @@ int family_check_root(const struct family *family, const struct relative *root, 
 	if (err)
 		*err = nearest->refusal;
 	return nearest->refusal_rc;
+}
+
+int family_check(const struct family *family, struct error *err)
+{
+	if (!family->relatives.count) {
+		error_say(err, 0, "the job exited before anything was recorded");
+		return error_hint(err, -ESRCH,
+				  "profile a short job with 'gpusampd run -- COMMAND'");
+	}
+	vec_foreach(relative, &family->relatives) {
+		int rc = (*relative)->root ? check_root(family, *relative, err) : 0;
+
+		if (rc < 0)
+			return rc;
+	}
+	return 0;
 }

@@ -66,8 +66,8 @@ void family_refresh(struct family *family, int64_t now_ns);
 /* Whether @relative should be recorded as things stand. */
 bool family_wants(const struct family *family, const struct relative *relative);
 
-/* Fails, with the reason, unless there is a Python to profile at or below @root. */
-int family_check_root(const struct family *family, const struct relative *root, struct error *err);
+/* Fails, with the reason, unless there is a Python to profile at or below each root. */
+int family_check(const struct family *family, struct error *err);
 
 static inline bool relative_is_python(const struct relative *relative)
 {

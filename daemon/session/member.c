@@ -11,6 +11,8 @@
 
 /* Starting CUPTI takes seconds in a large job. */
 #define AGENT_PATIENCE_NS (15 * SECOND)
+/* An agent goes a moment before its process is seen to exit or to run another program. */
+#define EXIT_PATIENCE_NS (2 * SECOND)
 #define LEAVING_PATIENCE_NS (5 * SECOND)
 #define AGENT_POLL_PERIOD_NS (5 * MILLISECOND)
 
@@ -38,6 +40,7 @@ struct member {
 	struct listing *listing;
 	struct link *link;
 	bool link_tried;
+	int64_t active_ns;	/* when the agent began to trace, or 0 */
 	bool agent_waited;	/* it was in place before CUDA started */
 	char why_no_agent[768]; /* a clause with the remedy; empty while there is hope */
 
@@ -55,6 +58,9 @@ static void put_event(struct sink *sink, const struct event *event)
 
 	if (member->edge.traced_ns)
 		edge_observe(&member->edge, &seen);
+	/* Such a call is dated from the start of tracing, which may have been analysed by now. */
+	if (seen.kind == EVENT_CALL && (seen.flags & FLAG_CLIPPED))
+		seen.start_ns = MAX(seen.start_ns, MIN(member->stage->horizon_ns, seen.end_ns));
 	if (seen.stack && member->listing)
 		listing_note(member->listing, seen.stack);
 	sink_put(member->stage->options.sink, &seen);
@@ -192,6 +198,7 @@ static void link_changed(void *context, const struct link_status *status)
 		member->agent_waited = true;
 	} else if (status->state == LINK_ACTIVE) {
 		member->relative->uses_cuda = true;
+		member->active_ns = status->since_ns;
 		if (member->phase == PHASE_NO_CUDA || member->phase == PHASE_WAKING)
 			begin_agent(member, status->since_ns);
 	} else if (status->state != LINK_IDLE) {
@@ -272,7 +279,7 @@ static int start_sampling(struct member *member, struct error *err)
 	if (relative->readable)
 		rc = sampler_add(stage->sampler, &relative->python, stage->options.catalog,
 				 member->process, &member->sink, &member->sampled, err);
-	if (rc == 0 || rc == -ESRCH)
+	if (rc == 0 || (rc == -ESRCH && !member->link))
 		return rc;
 	if (!member->link) {
 		open_link(member, relative->has_agent);
@@ -301,10 +308,12 @@ int member_admit(struct member *member, struct error *err)
 
 	if (rc < 0)
 		return rc;
-	if (member->link && link_status(member->link)->state == LINK_ACTIVE) {
-		/* Its calls have been traced from the first, but its threads only from now. */
-		member->agent_waited = true;
-		begin_agent(member, link_status(member->link)->since_ns);
+	if (member->active_ns) {
+		/* Its calls have been traced for a moment already, but its threads only from now.
+		 */
+		begin_agent(member, member->active_ns);
+		if (member->why_no_agent[0])
+			lose_agent(member, link_status(member->link));
 	} else if (member->relative->uses_cuda) {
 		step_up(member);
 	} else {
@@ -353,7 +362,9 @@ static void await_agent(struct member *member, int64_t now_ns)
 	if (!member->why_no_agent[0] && now_ns - member->phase_ns > AGENT_PATIENCE_NS)
 		note_no_agent(member, "the agent did not answer",
 			      "if the job is stopped, continue it and attach again");
-	if (member->why_no_agent[0] && target_alive(member->relative->target))
+	bool exiting = member->link && link_status(member->link)->state == LINK_EXITED &&
+		       now_ns - member->phase_ns < EXIT_PATIENCE_NS;
+	if (member->why_no_agent[0] && !exiting && target_alive(member->relative->target))
 		step_down(member);
 }
 
@@ -442,6 +453,8 @@ int64_t member_poll(struct member *member, int64_t sampled_ns)
 	}
 	advance(member, monotonic_ns());
 
+	if (member->phase == PHASE_WATCHED && member->active_ns)
+		complete_ns = MIN(complete_ns, member->active_ns);
 	/* If CUDA turns out to have started, its coverage ends when it was last seen without. */
 	if (member->phase == PHASE_NO_CUDA && !member->agent_waited)
 		complete_ns = MIN(complete_ns, member->relative->no_cuda_ns);

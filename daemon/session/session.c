@@ -10,7 +10,7 @@
 #define HORIZON_PERIOD_NS (200 * MILLISECOND)
 /* Until there is something to record, the search for it is all that the session does. */
 #define EAGER_SCAN_PERIOD_NS (10 * MILLISECOND)
-#define SCAN_PERIOD_NS (100 * MILLISECOND)
+#define SCAN_PERIOD_NS (200 * MILLISECOND)
 #define SOURCE_SLICE_NS (3 * MILLISECOND)
 #define LAST_SOURCE_SLICE_NS (2 * SECOND)
 
@@ -40,18 +40,6 @@ static int open_sampler(struct stage *stage, struct error *err)
 	return sampler_open(&options, &stage->sampler, err);
 }
 
-static int check_roots(struct family *family, struct error *err)
-{
-	family_refresh(family, monotonic_ns());
-	vec_foreach(relative, &family->relatives) {
-		int rc = (*relative)->root ? family_check_root(family, *relative, err) : 0;
-
-		if (rc < 0)
-			return rc;
-	}
-	return 0;
-}
-
 int session_start(const struct session_options *options, struct session **ret_session,
 		  struct error *err)
 {
@@ -69,8 +57,10 @@ int session_start(const struct session_options *options, struct session **ret_se
 		rc = family_add_root(&session->family, options->pids[i], err);
 	if (rc == -ESRCH && options->launched)
 		rc = 0;
-	if (rc == 0 && !options->launched)
-		rc = check_roots(&session->family, err);
+	if (rc == 0 && !options->launched) {
+		family_refresh(&session->family, monotonic_ns());
+		rc = family_check(&session->family, err);
+	}
 	if (rc == 0)
 		rc = open_sampler(&session->stage, err);
 	if (rc < 0)
@@ -153,14 +143,19 @@ static bool has_hope(const struct session *session)
 	return false;
 }
 
+static int64_t scan_period_ns(const struct session *session, int64_t now_ns)
+{
+	if (session->status.state == SESSION_STARTING && now_ns - session->begin_ns < SECOND)
+		return EAGER_SCAN_PERIOD_NS;
+	return SCAN_PERIOD_NS;
+}
+
 static void scan(struct session *session, int64_t now_ns)
 {
-	bool eager =
-		session->status.state == SESSION_STARTING && now_ns - session->begin_ns < SECOND;
 
 	if (now_ns < session->next_scan_ns)
 		return;
-	session->next_scan_ns = now_ns + (eager ? EAGER_SCAN_PERIOD_NS : SCAN_PERIOD_NS);
+	session->next_scan_ns = now_ns + scan_period_ns(session, now_ns);
 	family_refresh(&session->family, now_ns);
 	if (session->status.state != SESSION_DELAYED)
 		choose_members(session);
@@ -212,10 +207,15 @@ static int64_t poll_members(struct session *session, size_t *ret_members)
 
 		if (!relative->member)
 			continue;
+		int64_t limit_ns = member_poll(relative->member, sampled_ns);
+
+		/* An agent that stood by has seen CUDA start, and the job may be a short one. */
+		if (relative->uses_cuda && !relative->recorded && status->state < SESSION_STOPPING)
+			admit(session, relative);
+		if (!relative->member)
+			continue;
 		if (relative->gone || !target_alive(relative->target))
 			member_leave(relative->member, monotonic_ns());
-
-		int64_t limit_ns = member_poll(relative->member, sampled_ns);
 		if (member_done(relative->member)) {
 			release(relative);
 			continue;

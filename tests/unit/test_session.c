@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: Apache-2.0
+/* The parts of a session that need no process: edges, probe windows and source text. */
+#include <criterion/criterion.h>
+
+#include "daemon/session/duty.h"
+#include "daemon/session/edge.h"
+#include "daemon/session/listing.h"
+
+#define TRACED_NS (10 * SECOND)
+#define AT(ms) (TRACED_NS + (ms)*MILLISECOND)
+
+static struct edge edge;
+static struct event waits[4];
+static size_t wait_count;
+
+static void keep(UNUSED struct sink *sink, const struct event *event)
+{
+	cr_assert_lt(wait_count, ARRAY_SIZE(waits));
+	waits[wait_count++] = *event;
+}
+
+static struct sink sink = {keep};
+
+static void begin(void)
+{
+	edge_begin(&edge, TRACED_NS, false);
+}
+
+static void end(void)
+{
+	edge_free(&edge);
+}
+
+TestSuite(edge, .init = begin, .fini = end);
+
+/* One sample each millisecond. Returns the state that the last was left with. */
+static int sample(uint32_t thread, int from_ms, int to_ms, uint32_t stack, uint16_t flags)
+{
+	struct event event = {0};
+
+	for (int ms = from_ms; ms < to_ms; ms++) {
+		event = (struct event){.kind = EVENT_SAMPLE,
+				       .type = HOST_CPU,
+				       .flags = flags,
+				       .owner = thread,
+				       .stack = stack,
+				       .start_ns = AT(ms),
+				       .amount = MILLISECOND};
+		edge_observe(&edge, &event);
+	}
+	return event.type;
+}
+
+static void call(uint32_t thread, int ms)
+{
+	edge_observe(&edge, &(struct event){.kind = EVENT_CALL,
+					    .type = CALL_STREAM_SYNC,
+					    .owner = thread,
+					    .start_ns = AT(ms),
+					    .end_ns = AT(ms + 1)});
+}
+
+Test(edge, opens_at_a_first_call_that_comes_soon)
+{
+	sample(1, 0, 30, 7, FLAG_IN_DRIVER);
+	cr_assert_eq(edge_opening(&edge, AT(30)), 0);
+	cr_assert_eq(edge_settle(&edge, AT(30), &sink), TRACED_NS);
+
+	call(1, 30);
+	edge.open_ns = edge_opening(&edge, AT(40));
+	cr_assert_eq(edge.open_ns, AT(30));
+	cr_assert_eq(edge_settle(&edge, AT(900), &sink), AT(900));
+	cr_assert_eq(wait_count, 0);
+}
+
+Test(edge, a_long_spin_becomes_one_clipped_wait_and_holds_the_horizon)
+{
+	sample(1, 0, 800, 7, FLAG_IN_DRIVER);
+	sample(1, 800, 810, 7, FLAG_NATIVE);
+	sample(1, 810, 900, 7, FLAG_IN_DRIVER);
+	edge.open_ns = edge_opening(&edge, AT(900));
+	cr_assert_eq(edge.open_ns, TRACED_NS);
+	cr_assert_eq(edge_settle(&edge, AT(900), &sink), TRACED_NS);
+
+	sample(1, 900, 950, 8, 0);
+	cr_assert_eq(edge_settle(&edge, AT(950), &sink), AT(950));
+	cr_assert_eq(wait_count, 1);
+	cr_assert(waits[0].flags & FLAG_CLIPPED);
+	cr_assert_eq(waits[0].stack, 7);
+	cr_assert_eq(waits[0].start_ns, TRACED_NS);
+	cr_assert_eq(waits[0].end_ns, AT(900));
+}
+
+Test(edge, one_thread_spins_while_another_opens_the_window)
+{
+	call(2, 10);
+	sample(1, 0, 300, 7, FLAG_IN_DRIVER);
+	edge.open_ns = edge_opening(&edge, AT(300));
+	edge_finish(&edge, AT(200), &sink);
+	cr_assert_eq(wait_count, 1);
+	cr_assert_eq(waits[0].owner, 1);
+	cr_assert_eq(waits[0].start_ns, AT(10));
+	cr_assert_eq(waits[0].end_ns, AT(200));
+}
+
+Test(edge, samples_that_arrive_before_their_call_make_no_second_wait)
+{
+	sample(1, 5, 300, 7, FLAG_IN_DRIVER);
+	call(1, 4);
+	edge.open_ns = edge_opening(&edge, AT(300));
+	edge_finish(&edge, AT(300), &sink);
+	cr_assert_eq(wait_count, 0);
+}
+
+Test(edge, native_work_that_dips_into_the_driver_is_no_wait)
+{
+	sample(1, 0, 10, 7, FLAG_IN_DRIVER);
+	sample(1, 10, 700, 7, FLAG_NATIVE);
+	edge.open_ns = edge_opening(&edge, AT(700));
+	edge_finish(&edge, AT(700), &sink);
+	cr_assert_eq(wait_count, 0);
+}
+
+Test(edge, without_ebpf_the_first_run_is_not_called_cpu_time)
+{
+	edge_begin(&edge, TRACED_NS, true);
+	cr_assert_eq(sample(1, 0, 700, 7, 0), HOST_UNDETERMINED);
+	cr_assert_eq(sample(1, 700, 710, 8, 0), HOST_CPU);
+	cr_assert_eq(sample(1, 710, 720, 7, 0), HOST_CPU);
+}
+
+/* Ten minutes of a job whose probes cost @percent of its time. Returns what they cost in all. */
+static int64_t run_duty(int percent, int64_t *ret_on_ns)
+{
+	const int64_t step_ns = 20 * MILLISECOND;
+	struct duty duty;
+	int64_t cost_ns = 0;
+
+	*ret_on_ns = 0;
+	duty_begin(&duty, 0);
+	for (int64_t now_ns = step_ns; now_ns <= 600 * SECOND; now_ns += step_ns) {
+		*ret_on_ns += duty.on * step_ns;
+		cost_ns += duty.on * step_ns * percent / 100;
+		duty_update(&duty, now_ns, cost_ns);
+	}
+	return cost_ns;
+}
+
+Test(duty, cheap_probes_stay_on)
+{
+	int64_t on_ns;
+
+	run_duty(1, &on_ns);
+	cr_assert_eq(on_ns, 600 * SECOND);
+}
+
+Test(duty, costly_probes_use_the_budget_and_no_more)
+{
+	for (int percent = 5; percent < 100; percent *= 3) {
+		int64_t on_ns;
+		double share = (double)run_duty(percent, &on_ns) / (600 * SECOND);
+
+		cr_assert_float_eq(share, DUTY_BUDGET_PERCENT / 100.0, 0.0005);
+	}
+}
+
+static const char *line_of(struct catalog *catalog, const char *text, uint32_t line)
+{
+	uint32_t file = catalog_string(catalog, text);
+
+	listing_add_text(catalog, file, text, strlen(text), NULL, 0);
+	return catalog_source(catalog, file, line);
+}
+
+Test(listing, lines_are_split_and_decoded_as_python_does)
+{
+	AUTO(catalog_free) struct catalog *catalog = catalog_new();
+
+	cr_assert_str_eq(line_of(catalog, "\xef\xbb\xbfx = 1\r\ny = 2", 1), "x = 1");
+	cr_assert_str_eq(line_of(catalog, "a\r\nb\rc\n\fd\ne", 5), "e");
+	cr_assert_str_eq(line_of(catalog, "#!python\n# coding: latin-1\n'\xe9'\n", 3), "'é'");
+	cr_assert_str_eq(line_of(catalog, "coding = 'latin-1'\n'é'\n", 2), "'é'");
+}
+
+Test(listing, only_the_lines_asked_for_are_kept)
+{
+	AUTO(catalog_free) struct catalog *catalog = catalog_new();
+	uint32_t file = catalog_string(catalog, "library.py");
+	const uint32_t lines[] = {0, 2, 2, 4, 99};
+
+	listing_add_text(catalog, file, "a\nb\nc\nd\n", 8, lines, ARRAY_SIZE(lines));
+	cr_assert_null(catalog_source(catalog, file, 1));
+	cr_assert_str_eq(catalog_source(catalog, file, 2), "b");
+	cr_assert_null(catalog_source(catalog, file, 3));
+	cr_assert_str_eq(catalog_source(catalog, file, 4), "d");
+}
