@@ -13,8 +13,8 @@
 
 #include "daemon/base/clock.h"
 #include "daemon/inject/inject.h"
-#include "daemon/link/decoder.h"
 #include "daemon/link/embedded.h"
+#include "daemon/link/translator.h"
 #include "daemon/target/tasks.h"
 
 #define LIBRARY_NAME "gpusampd-agent"
@@ -42,7 +42,7 @@ struct link {
 
 	struct ring_reader reader;
 	struct ring_record *record;
-	struct decoder *decoder;
+	struct translator *translator;
 };
 
 static struct flock byte_lock(enum lock_byte byte)
@@ -214,7 +214,7 @@ static void clip_open_calls(void *context)
 		/* If it has changed, the call has ended, and its record is in the ring. */
 		atomic_thread_fence(memory_order_acquire);
 		if (open_ns > SLOT_OPENING && slot->open_ns == open_ns)
-			decoder_clip(link->decoder, &call);
+			translator_clip(link->translator, &call);
 	}
 }
 
@@ -242,7 +242,7 @@ static void take_over(struct link *link)
 
 	link->clock_offset_ns = clock_offset_ns(link->target);
 	link->record = xcalloc(1, sizeof(*link->record));
-	link->decoder = link_decoder_new(&(struct decoder_options){
+	link->translator = link_translator_new(&(struct translator_options){
 		.catalog = link->options.catalog,
 		.process = link->options.process,
 		.sink = link->options.sink,
@@ -291,7 +291,7 @@ void link_close(struct link *link)
 	}
 	if (link->fd >= 0)
 		close(link->fd);
-	link_decoder_free(link->decoder);
+	link_translator_free(link->translator);
 	free(link->record);
 	vec_free(&link->tasks);
 	target_free(link->target);
@@ -324,7 +324,7 @@ void link_poll_stacks(struct link *link, int64_t period_ns)
 
 const struct link_status *link_status(const struct link *link)
 {
-	return decoder_status(link->decoder);
+	return translator_status(link->translator);
 }
 
 /* The start of the earliest call that is open. */
@@ -354,9 +354,9 @@ static bool read_ring(struct link *link, bool abandoned)
 	while ((result = ring_next(&link->reader, head, abandoned, link->record)) != RING_EMPTY &&
 	       result != RING_UNFINISHED) {
 		if (result == RING_RECORD)
-			decoder_put(link->decoder, link->record);
+			translator_put(link->translator, link->record);
 		else
-			decoder_lose(link->decoder, abandoned ? LOSS_AGENT : LOSS_INVALID, 1);
+			translator_lose(link->translator, abandoned ? LOSS_AGENT : LOSS_INVALID, 1);
 	}
 	atomic_store_explicit(&link->channel->tail, link->reader.position, memory_order_release);
 	return result == RING_EMPTY;
@@ -371,10 +371,10 @@ static void count_losses(struct link *link)
 	for (int i = 0; i < COUNTERS; i++) {
 		uint64_t count = link->channel->counters[i];
 
-		decoder_lose(link->decoder, types[i], count - link->counters[i]);
+		translator_lose(link->translator, types[i], count - link->counters[i]);
 		link->counters[i] = count;
 	}
-	decoder_report_losses(link->decoder);
+	translator_report_losses(link->translator);
 }
 
 /* The job is stopped, or its agent is stuck. The window closes without it. */
@@ -383,7 +383,7 @@ static void stop_waiting(struct link *link)
 	enum link_state state = link_status(link)->state;
 
 	if (state == LINK_ACTIVE || state == LINK_STOPPING || state == LINK_WAITING_FOR_CUDA)
-		decoder_enter(link->decoder, LINK_IDLE, link->requested_ns, "");
+		translator_enter(link->translator, LINK_IDLE, link->requested_ns, "");
 	link->answered = true;
 }
 
@@ -402,14 +402,15 @@ int64_t link_drain(struct link *link)
 
 	link->channel->heartbeat++;
 	link->listings_left = LISTINGS_PER_DRAIN;
-	decoder_set_time(link->decoder, now_ns);
+	translator_set_time(link->translator, now_ns);
 
 	bool complete = read_ring(link, !alive);
 
 	count_losses(link);
 	if (!alive) {
-		decoder_enter(link->decoder, LINK_EXITED,
-			      MAX(link->alive_ns, decoder_latest_ns(link->decoder) + 1), "");
+		translator_enter(link->translator, LINK_EXITED,
+				 MAX(link->alive_ns, translator_latest_ns(link->translator) + 1),
+				 "");
 		return link->horizon_ns = now_ns;
 	}
 

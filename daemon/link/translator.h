@@ -8,7 +8,7 @@
 #include "daemon/link/link.h"
 #include "daemon/link/ring.h"
 
-struct decoder_options {
+struct translator_options {
 	struct catalog *catalog;
 	uint32_t process;
 	struct sink *sink;
@@ -17,33 +17,33 @@ struct decoder_options {
 
 	/* The catalog's thread for an id in the job's namespace. @name may be NULL. */
 	uint32_t (*find_thread)(void *context, uint32_t tid, const char *name);
-	/* Asks for decoder_clip() of each call that is open, as a window closes. */
+	/* Asks for translator_clip() of each call that is open, as a window closes. */
 	void (*closing)(void *context);
 	void (*changed)(void *context, const struct link_status *status);
 	void *context;
 };
 
-struct decoder *link_decoder_new(const struct decoder_options *options);
-void link_decoder_free(struct decoder *decoder);
-DEFINE_AUTO(struct decoder, link_decoder_free)
+struct translator *link_translator_new(const struct translator_options *options);
+void link_translator_free(struct translator *translator);
+DEFINE_AUTO(struct translator, link_translator_free)
 
 /* Tells it the time. A record from well after that is invalid. */
-void decoder_set_time(struct decoder *decoder, int64_t now_ns);
+void translator_set_time(struct translator *translator, int64_t now_ns);
 
-void decoder_put(struct decoder *decoder, const struct ring_record *record);
+void translator_put(struct translator *translator, const struct ring_record *record);
 
 /* Delivers a call that is open as the window closes. Its own record, if one comes, is ignored. */
-void decoder_clip(struct decoder *decoder, const struct record_call *call);
+void translator_clip(struct translator *translator, const struct record_call *call);
 
 /* A change of state that the agent could not report itself. */
-void decoder_enter(struct decoder *decoder, enum link_state state, int64_t time_ns,
-		   const char *reason);
+void translator_enter(struct translator *translator, enum link_state state, int64_t time_ns,
+		      const char *reason);
 
-/* Adds to the losses, which decoder_report_losses() delivers. */
-void decoder_lose(struct decoder *decoder, enum loss_type type, uint64_t amount);
-void decoder_report_losses(struct decoder *decoder);
+/* Adds to the losses, which translator_report_losses() delivers. */
+void translator_lose(struct translator *translator, enum loss_type type, uint64_t amount);
+void translator_report_losses(struct translator *translator);
 
-const struct link_status *decoder_status(const struct decoder *decoder);
+const struct link_status *translator_status(const struct translator *translator);
 
 /* The latest time at which a record shows the job alive. */
-int64_t decoder_latest_ns(const struct decoder *decoder);
+int64_t translator_latest_ns(const struct translator *translator);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-#include "daemon/link/decoder.h"
+#include "daemon/link/translator.h"
 
 #include <stdio.h>
 
@@ -31,8 +31,8 @@ struct numbering {
 	uint32_t last;
 };
 
-struct decoder {
-	struct decoder_options options;
+struct translator {
+	struct translator_options options;
 	struct link_status status;
 	bool greeted;
 	int64_t now_ns, latest_ns;
@@ -54,68 +54,69 @@ struct decoder {
 	} functions[ARRAY_SIZE(functions)];
 };
 
-struct decoder *link_decoder_new(const struct decoder_options *options)
+struct translator *link_translator_new(const struct translator_options *options)
 {
-	struct decoder *decoder = xcalloc(1, sizeof(*decoder));
+	struct translator *translator = xcalloc(1, sizeof(*translator));
 
-	decoder->options = *options;
-	return decoder;
+	translator->options = *options;
+	return translator;
 }
 
-void link_decoder_free(struct decoder *decoder)
+void link_translator_free(struct translator *translator)
 {
-	if (!decoder)
+	if (!translator)
 		return;
 
 	struct map *maps[] = {
-		&decoder->names,	 &decoder->stacks,
-		&decoder->threads,	 &decoder->threads_by_pthread,
-		&decoder->last_starts,	 &decoder->devices_by_context,
-		&decoder->streams.young, &decoder->streams.old,
-		&decoder->events.young,	 &decoder->events.old,
+		&translator->names,	    &translator->stacks,
+		&translator->threads,	    &translator->threads_by_pthread,
+		&translator->last_starts,   &translator->devices_by_context,
+		&translator->streams.young, &translator->streams.old,
+		&translator->events.young,  &translator->events.old,
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(maps); i++)
 		map_free(maps[i]);
-	python_stacks_free(decoder->python);
-	free(decoder);
+	python_stacks_free(translator->python);
+	free(translator);
 }
 
-void decoder_set_time(struct decoder *decoder, int64_t now_ns)
+void translator_set_time(struct translator *translator, int64_t now_ns)
 {
-	decoder->now_ns = now_ns;
+	translator->now_ns = now_ns;
 }
 
-const struct link_status *decoder_status(const struct decoder *decoder)
+const struct link_status *translator_status(const struct translator *translator)
 {
-	return &decoder->status;
+	return &translator->status;
 }
 
-int64_t decoder_latest_ns(const struct decoder *decoder)
+int64_t translator_latest_ns(const struct translator *translator)
 {
-	return decoder->latest_ns;
+	return translator->latest_ns;
 }
 
-void decoder_lose(struct decoder *decoder, enum loss_type type, uint64_t amount)
+void translator_lose(struct translator *translator, enum loss_type type, uint64_t amount)
 {
-	decoder->losses[type] += MIN(amount, UINT32_MAX);
+	translator->losses[type] += MIN(amount, UINT32_MAX);
 }
 
-void decoder_report_losses(struct decoder *decoder)
+void translator_report_losses(struct translator *translator)
 {
 	/* A loss belongs to the window, even if it comes to light after that. */
-	int64_t time_ns = decoder->closed_ns ? decoder->closed_ns - 1 : decoder->now_ns;
+	int64_t time_ns = translator->closed_ns ? translator->closed_ns - 1 : translator->now_ns;
 
-	if (decoder->python)
-		decoder->losses[LOSS_STACK] += python_stacks_take_failures(decoder->python);
+	if (translator->python)
+		translator->losses[LOSS_STACK] += python_stacks_take_failures(translator->python);
 	for (int type = 0; type < LOSS_TYPES; type++) {
-		if (!decoder->losses[type])
+		if (!translator->losses[type])
 			continue;
-		sink_put(decoder->options.sink, &(struct event){.kind = EVENT_LOSS,
-								.type = type,
-								.owner = decoder->options.process,
-								.start_ns = time_ns,
-								.amount = decoder->losses[type]});
-		decoder->losses[type] = 0;
+		sink_put(translator->options.sink,
+			 &(struct event){.kind = EVENT_LOSS,
+					 .type = type,
+					 .owner = translator->options.process,
+					 .start_ns = time_ns,
+					 .amount = translator->losses[type]});
+		translator->losses[type] = 0;
 	}
 }
 
@@ -144,79 +145,82 @@ static uint32_t number_of(struct numbering *numbering, uint64_t handle)
 }
 
 /* A time of the job's on our clock, or 0 if it cannot be true. */
-static int64_t host_time(const struct decoder *decoder, int64_t job_ns)
+static int64_t host_time(const struct translator *translator, int64_t job_ns)
 {
-	int64_t time_ns = (int64_t)((uint64_t)job_ns - (uint64_t)decoder->options.clock_offset_ns);
+	int64_t time_ns =
+		(int64_t)((uint64_t)job_ns - (uint64_t)translator->options.clock_offset_ns);
 
-	return job_ns > 0 && time_ns > 0 && time_ns < decoder->now_ns + FUTURE_LIMIT_NS ? time_ns
-											: 0;
+	return job_ns > 0 && time_ns > 0 && time_ns < translator->now_ns + FUTURE_LIMIT_NS ? time_ns
+											   : 0;
 }
 
-static int64_t cupti_time(const struct decoder *decoder, uint64_t ticks)
+static int64_t cupti_time(const struct translator *translator, uint64_t ticks)
 {
-	return ticks ? host_time(decoder, calibration_convert(&decoder->calibration, ticks)) : 0;
+	return ticks ? host_time(translator, calibration_convert(&translator->calibration, ticks))
+		     : 0;
 }
 
-static uint32_t add_thread(struct decoder *decoder, uint32_t tid, const char *name)
+static uint32_t add_thread(struct translator *translator, uint32_t tid, const char *name)
 {
-	if (!tid || tid > INT32_MAX || map_count(&decoder->threads) >= THREAD_LIMIT)
+	if (!tid || tid > INT32_MAX || map_count(&translator->threads) >= THREAD_LIMIT)
 		return 0;
 
-	uint32_t thread = decoder->options.find_thread(decoder->options.context, tid, name);
+	uint32_t thread = translator->options.find_thread(translator->options.context, tid, name);
 
-	*map_at(&decoder->threads, tid) = thread;
+	*map_at(&translator->threads, tid) = thread;
 	return thread;
 }
 
-static uint32_t thread_of(struct decoder *decoder, uint32_t tid)
+static uint32_t thread_of(struct translator *translator, uint32_t tid)
 {
-	uint32_t thread = map_get(&decoder->threads, tid);
+	uint32_t thread = map_get(&translator->threads, tid);
 
-	return thread ? thread : add_thread(decoder, tid, NULL);
+	return thread ? thread : add_thread(translator, tid, NULL);
 }
 
-static uint32_t stack_of(struct decoder *decoder, uint64_t key)
+static uint32_t stack_of(struct translator *translator, uint64_t key)
 {
-	uint32_t stack = key ? map_get(&decoder->stacks, key) : 0;
+	uint32_t stack = key ? map_get(&translator->stacks, key) : 0;
 
 	if (key && !stack)
-		decoder->losses[LOSS_STACK]++;
+		translator->losses[LOSS_STACK]++;
 	return stack;
 }
 
-static uint32_t device_of(struct decoder *decoder, uint32_t index)
+static uint32_t device_of(struct translator *translator, uint32_t index)
 {
-	if (!decoder->devices[index])
-		decoder->devices[index] = catalog_device(
-			decoder->options.catalog, decoder->options.process, index, NULL, NULL);
-	return decoder->devices[index];
+	if (!translator->devices[index])
+		translator->devices[index] =
+			catalog_device(translator->options.catalog, translator->options.process,
+				       index, NULL, NULL);
+	return translator->devices[index];
 }
 
-static uint32_t device_of_context(const struct decoder *decoder, uint32_t context)
+static uint32_t device_of_context(const struct translator *translator, uint32_t context)
 {
-	if (decoder->described_devices == 1)
-		return decoder->devices[0];
-	return map_get(&decoder->devices_by_context, context);
+	if (translator->described_devices == 1)
+		return translator->devices[0];
+	return map_get(&translator->devices_by_context, context);
 }
 
-void decoder_enter(struct decoder *decoder, enum link_state state, int64_t time_ns,
-		   const char *reason)
+void translator_enter(struct translator *translator, enum link_state state, int64_t time_ns,
+		      const char *reason)
 {
-	struct link_status *status = &decoder->status;
+	struct link_status *status = &translator->status;
 
 	time_ns = MAX(time_ns, status->since_ns);
 	if (status->state == LINK_ACTIVE) {
-		decoder->closed_ns = time_ns;
-		decoder->options.closing(decoder->options.context);
+		translator->closed_ns = time_ns;
+		translator->options.closing(translator->options.context);
 	}
 	if (state == LINK_ACTIVE) {
-		decoder->opened_ns = time_ns;
-		decoder->closed_ns = status->first_call_ns = 0;
+		translator->opened_ns = time_ns;
+		translator->closed_ns = status->first_call_ns = 0;
 	}
 	status->state = state;
 	status->since_ns = time_ns;
 	snprintf(status->reason, sizeof(status->reason), "%s", reason);
-	decoder->options.changed(decoder->options.context, status);
+	translator->options.changed(translator->options.context, status);
 }
 
 static char *explain(enum agent_reason reason, uint32_t detail)
@@ -254,26 +258,26 @@ static char *explain(enum agent_reason reason, uint32_t detail)
 	}
 }
 
-static bool read_state(struct decoder *decoder, const struct record_state *record)
+static bool read_state(struct translator *translator, const struct record_state *record)
 {
 	static const enum link_state states[AGENT_STATES] = {
 		[AGENT_IDLE] = LINK_IDLE,     [AGENT_WAITING] = LINK_WAITING_FOR_CUDA,
 		[AGENT_ACTIVE] = LINK_ACTIVE, [AGENT_STOPPING] = LINK_STOPPING,
 		[AGENT_TAKEN] = LINK_TAKEN,   [AGENT_FAILED] = LINK_FAILED,
 	};
-	int64_t time_ns = host_time(decoder, record->time_ns);
+	int64_t time_ns = host_time(translator, record->time_ns);
 
 	if (!time_ns || record->state >= AGENT_STATES)
 		return false;
 
 	AUTO_FREE char *reason = explain(record->reason, record->detail);
 
-	decoder->latest_ns = MAX(decoder->latest_ns, time_ns);
-	decoder_enter(decoder, states[record->state], time_ns, reason);
+	translator->latest_ns = MAX(translator->latest_ns, time_ns);
+	translator_enter(translator, states[record->state], time_ns, reason);
 	return true;
 }
 
-static bool read_device(struct decoder *decoder, const struct record_device *record)
+static bool read_device(struct translator *translator, const struct record_device *record)
 {
 	char name[sizeof(record->name) + 1] = "", uuid[48] = "GPU-";
 	char *end = uuid + strlen(uuid);
@@ -289,43 +293,45 @@ static bool read_device(struct decoder *decoder, const struct record_device *rec
 		end += snprintf(end, 4, "%s%02x", dash ? "-" : "", record->uuid[i]);
 		has_uuid |= record->uuid[i];
 	}
-	if (!decoder->devices[record->index])
-		decoder->devices[record->index] =
-			catalog_device(decoder->options.catalog, decoder->options.process,
+	if (!translator->devices[record->index])
+		translator->devices[record->index] =
+			catalog_device(translator->options.catalog, translator->options.process,
 				       record->index, has_uuid ? uuid : NULL, name);
-	decoder->described_devices = MAX(decoder->described_devices, record->index + 1);
+	translator->described_devices = MAX(translator->described_devices, record->index + 1);
 	return true;
 }
 
-static bool read_thread(struct decoder *decoder, const struct record_thread *record)
+static bool read_thread(struct translator *translator, const struct record_thread *record)
 {
 	char name[sizeof(record->name) + 1] = "";
 
 	memcpy(name, record->name, sizeof(record->name));
 
-	uint32_t thread = add_thread(decoder, record->tid, name);
+	uint32_t thread = add_thread(translator, record->tid, name);
 
-	remember(&decoder->threads_by_pthread, THREAD_LIMIT, record->pthread, thread);
+	remember(&translator->threads_by_pthread, THREAD_LIMIT, record->pthread, thread);
 	return thread;
 }
 
-static bool read_name(struct decoder *decoder, const struct record_name *record, size_t text_bytes)
+static bool read_name(struct translator *translator, const struct record_name *record,
+		      size_t text_bytes)
 {
-	remember(&decoder->names, KEY_LIMIT, record->key,
-		 catalog_bytes(decoder->options.catalog, record->text, text_bytes));
+	remember(&translator->names, KEY_LIMIT, record->key,
+		 catalog_bytes(translator->options.catalog, record->text, text_bytes));
 	return true;
 }
 
-static bool read_code(struct decoder *decoder, const struct record_code *record, size_t data_bytes)
+static bool read_code(struct translator *translator, const struct record_code *record,
+		      size_t data_bytes)
 {
 	if ((uint64_t)record->file_bytes + record->name_bytes + record->table_bytes != data_bytes)
 		return false;
-	if (!decoder->python) {
+	if (!translator->python) {
 		struct python_layout layout;
 
 		if (!python_layout_get(record->python_minor, false, &layout))
 			return false;
-		decoder->python = python_stacks_new(decoder->options.catalog, &layout, 0);
+		translator->python = python_stacks_new(translator->options.catalog, &layout, 0);
 	}
 
 	const uint8_t *name = record->data + record->file_bytes;
@@ -341,19 +347,19 @@ static bool read_code(struct decoder *decoder, const struct record_code *record,
 
 	/* One that was freed while it was being copied has no address. */
 	if (record->address)
-		python_stacks_define(decoder->python, &code);
+		python_stacks_define(translator->python, &code);
 	return true;
 }
 
-static bool read_stack(struct decoder *decoder, const struct record_stack *record,
+static bool read_stack(struct translator *translator, const struct record_stack *record,
 		       size_t frames_bytes)
 {
 	size_t depth = frames_bytes / sizeof(*record->frames);
 
-	if (!decoder->python || depth > PYTHON_DEPTH_LIMIT)
+	if (!translator->python || depth > PYTHON_DEPTH_LIMIT)
 		return false;
-	remember(&decoder->stacks, KEY_LIMIT, record->key,
-		 python_stacks_resolve(decoder->python, record->frames, depth, record->cut));
+	remember(&translator->stacks, KEY_LIMIT, record->key,
+		 python_stacks_resolve(translator->python, record->frames, depth, record->cut));
 	return true;
 }
 
@@ -368,14 +374,14 @@ static uint64_t stream_key(const struct record_call *call)
 						 : call->stream;
 }
 
-static void describe_call(struct decoder *decoder, const struct record_call *call,
+static void describe_call(struct translator *translator, const struct record_call *call,
 			  struct event *event)
 {
 	const struct function *function = &functions[call->function];
-	__auto_type known = &decoder->functions[call->function];
+	__auto_type known = &translator->functions[call->function];
 
 	if (!known->name) {
-		known->name = catalog_string(decoder->options.catalog, function->name);
+		known->name = catalog_string(translator->options.catalog, function->name);
 		if (function->type == CALL_COPY && !strstr(function->name, "Async"))
 			known->flags = FLAG_SYNCHRONOUS;
 	}
@@ -383,55 +389,56 @@ static void describe_call(struct decoder *decoder, const struct record_call *cal
 	event->name = known->name;
 	event->flags |= known->flags | (call->stream == STREAM_LEGACY ? FLAG_DEFAULT_STREAM : 0) |
 			(call->flags & (FLAG_NO_WORK | FLAG_CLIPPED | FLAG_UPLOAD | FLAG_DOWNLOAD));
-	event->stack = stack_of(decoder, call->stack);
+	event->stack = stack_of(translator, call->stack);
 	event->correlation = call->correlation;
 	event->alias = call->alias;
 	if (call->stream != STREAM_NONE)
-		event->stream = number_of(&decoder->streams, stream_key(call));
+		event->stream = number_of(&translator->streams, stream_key(call));
 	if (function->type == CALL_EVENT_SYNC || function->type == CALL_EVENT_RECORD ||
 	    function->type == CALL_STREAM_WAIT_EVENT)
 		event->cuda_event =
-			call->argument ? number_of(&decoder->events, call->argument) : 0;
+			call->argument ? number_of(&translator->events, call->argument) : 0;
 	else
 		event->amount = MIN(call->argument, AMOUNT_LIMIT);
 }
 
-static bool deliver_call(struct decoder *decoder, const struct record_call *call, int64_t end_ns)
+static bool deliver_call(struct translator *translator, const struct record_call *call,
+			 int64_t end_ns)
 {
 	struct event event = {.kind = EVENT_CALL,
-			      .start_ns = host_time(decoder, call->start_ns),
+			      .start_ns = host_time(translator, call->start_ns),
 			      .end_ns = end_ns,
-			      .owner = thread_of(decoder, call->tid)};
+			      .owner = thread_of(translator, call->tid)};
 
 	if (!event.start_ns || end_ns < event.start_ns || !event.owner ||
 	    call->function >= ARRAY_SIZE(functions))
 		return false;
 
-	uint64_t *last_start_ns = map_at(&decoder->last_starts, event.owner);
+	uint64_t *last_start_ns = map_at(&translator->last_starts, event.owner);
 
-	if (!decoder->opened_ns || event.start_ns < decoder->opened_ns ||
-	    (decoder->closed_ns && event.start_ns >= decoder->closed_ns) ||
+	if (!translator->opened_ns || event.start_ns < translator->opened_ns ||
+	    (translator->closed_ns && event.start_ns >= translator->closed_ns) ||
 	    *last_start_ns == (uint64_t)event.start_ns)
 		return true;
-	if (decoder->closed_ns && end_ns >= decoder->closed_ns) {
-		event.end_ns = decoder->closed_ns;
+	if (translator->closed_ns && end_ns >= translator->closed_ns) {
+		event.end_ns = translator->closed_ns;
 		event.flags = FLAG_CLIPPED;
 		*last_start_ns = event.start_ns;
 	}
-	describe_call(decoder, call, &event);
-	if (!decoder->status.first_call_ns || event.start_ns < decoder->status.first_call_ns)
-		decoder->status.first_call_ns = event.start_ns;
-	decoder->latest_ns = MAX(decoder->latest_ns, event.end_ns);
-	sink_put(decoder->options.sink, &event);
+	describe_call(translator, call, &event);
+	if (!translator->status.first_call_ns || event.start_ns < translator->status.first_call_ns)
+		translator->status.first_call_ns = event.start_ns;
+	translator->latest_ns = MAX(translator->latest_ns, event.end_ns);
+	sink_put(translator->options.sink, &event);
 	return true;
 }
 
-void decoder_clip(struct decoder *decoder, const struct record_call *call)
+void translator_clip(struct translator *translator, const struct record_call *call)
 {
-	deliver_call(decoder, call, decoder->closed_ns);
+	deliver_call(translator, call, translator->closed_ns);
 }
 
-static bool read_operation(struct decoder *decoder, const struct record_operation *record)
+static bool read_operation(struct translator *translator, const struct record_operation *record)
 {
 	if (record->type >= OPERATION_TYPES || record->device >= DEVICE_LIMIT)
 		return false;
@@ -440,11 +447,11 @@ static bool read_operation(struct decoder *decoder, const struct record_operatio
 		.kind = EVENT_OPERATION,
 		.type = record->type,
 		.flags = record->flags & FLAG_PAGEABLE,
-		.owner = decoder->options.process,
-		.device = device_of(decoder, record->device),
-		.name = record->name ? map_get(&decoder->names, record->name) : 0,
-		.start_ns = cupti_time(decoder, record->start),
-		.end_ns = cupti_time(decoder, record->end),
+		.owner = translator->options.process,
+		.device = device_of(translator, record->device),
+		.name = record->name ? map_get(&translator->names, record->name) : 0,
+		.start_ns = cupti_time(translator, record->start),
+		.end_ns = cupti_time(translator, record->end),
 		.amount = MIN(record->bytes, AMOUNT_LIMIT),
 		.correlation = record->correlation,
 		.alias = record->alias,
@@ -452,22 +459,22 @@ static bool read_operation(struct decoder *decoder, const struct record_operatio
 	};
 
 	/* One that had begun, and had not ended when the agent could wait no longer. */
-	if (event.start_ns && !record->end && decoder->closed_ns)
-		event.end_ns = MAX(event.start_ns, decoder->closed_ns);
+	if (event.start_ns && !record->end && translator->closed_ns)
+		event.end_ns = MAX(event.start_ns, translator->closed_ns);
 	if (!event.start_ns || event.end_ns < event.start_ns)
 		event.start_ns = event.end_ns = 0;
-	remember(&decoder->devices_by_context, HANDLE_LIMIT, record->context, event.device);
-	sink_put(decoder->options.sink, &event);
+	remember(&translator->devices_by_context, HANDLE_LIMIT, record->context, event.device);
+	sink_put(translator->options.sink, &event);
 	return true;
 }
 
-static bool read_link(struct decoder *decoder, const struct record_link *record)
+static bool read_link(struct translator *translator, const struct record_link *record)
 {
 	struct event event = {
 		.kind = EVENT_LINK,
-		.owner = decoder->options.process,
-		.device = device_of_context(decoder, record->context),
-		.start_ns = cupti_time(decoder, record->time),
+		.owner = translator->options.process,
+		.device = device_of_context(translator, record->context),
+		.start_ns = cupti_time(translator, record->time),
 		.correlation = record->correlation,
 		.stream = record->stream == NO_ID ? 0 : record->stream,
 		.cuda_event = record->event == NO_ID ? 0 : record->event,
@@ -475,50 +482,50 @@ static bool read_link(struct decoder *decoder, const struct record_link *record)
 
 	/* The record of an event has no host time. It comes soon after its call. */
 	if (!event.start_ns)
-		event.start_ns = MAX(decoder->latest_ns, decoder->opened_ns);
-	sink_put(decoder->options.sink, &event);
+		event.start_ns = MAX(translator->latest_ns, translator->opened_ns);
+	sink_put(translator->options.sink, &event);
 	return true;
 }
 
-static bool read_overhead(struct decoder *decoder, const struct record_overhead *record)
+static bool read_overhead(struct translator *translator, const struct record_overhead *record)
 {
 	struct event event = {
 		.kind = EVENT_OVERHEAD,
 		.type = record->type,
-		.owner = map_get(&decoder->threads_by_pthread, record->thread),
-		.start_ns = cupti_time(decoder, record->start),
-		.end_ns = cupti_time(decoder, record->end),
+		.owner = map_get(&translator->threads_by_pthread, record->thread),
+		.start_ns = cupti_time(translator, record->start),
+		.end_ns = cupti_time(translator, record->end),
 		.correlation = record->correlation,
 	};
 
 	if (record->type >= OVERHEAD_TYPES)
 		return false;
 	if (!event.owner)
-		event.owner = map_get(&decoder->threads, record->thread);
+		event.owner = map_get(&translator->threads, record->thread);
 	/* What CUPTI's own threads spend holds up no line. */
 	if (event.owner && event.start_ns && event.end_ns >= event.start_ns)
-		sink_put(decoder->options.sink, &event);
+		sink_put(translator->options.sink, &event);
 	return true;
 }
 
-static bool read_sample(struct decoder *decoder, const struct record_sample *record)
+static bool read_sample(struct translator *translator, const struct record_sample *record)
 {
 	struct event event = {
 		.kind = EVENT_SAMPLE,
 		.type = record->state == HOST_CPU ? HOST_CPU : HOST_OFF_CPU,
-		.owner = thread_of(decoder, record->tid),
-		.start_ns = host_time(decoder, record->time_ns),
-		.stack = stack_of(decoder, record->stack),
+		.owner = thread_of(translator, record->tid),
+		.start_ns = host_time(translator, record->time_ns),
+		.stack = stack_of(translator, record->stack),
 		.amount = record->period_ns,
 	};
 
 	if (!event.owner || !event.start_ns || record->period_ns > FUTURE_LIMIT_NS)
 		return false;
-	sink_put(decoder->options.sink, &event);
+	sink_put(translator->options.sink, &event);
 	return true;
 }
 
-static bool read_record(struct decoder *decoder, const struct ring_record *record)
+static bool read_record(struct translator *translator, const struct ring_record *record)
 {
 	static const size_t least_bytes[RECORD_KINDS] = {
 		[RECORD_HELLO] = sizeof(struct record_hello),
@@ -546,8 +553,8 @@ static bool read_record(struct decoder *decoder, const struct ring_record *recor
 	const struct record_call *call = body;
 
 	if (record->kind == RECORD_HELLO)
-		decoder->greeted = hello->owner == decoder->options.owner;
-	if (!decoder->greeted)
+		translator->greeted = hello->owner == translator->options.owner;
+	if (!translator->greeted)
 		return true;
 
 	switch (record->kind) {
@@ -555,37 +562,37 @@ static bool read_record(struct decoder *decoder, const struct ring_record *recor
 	case RECORD_HELLO:
 		return true;
 	case RECORD_STATE:
-		return read_state(decoder, body);
+		return read_state(translator, body);
 	case RECORD_CLOCK:
-		calibration_add(&decoder->calibration, clock->time_ns, clock->ticks);
+		calibration_add(&translator->calibration, clock->time_ns, clock->ticks);
 		return true;
 	case RECORD_DEVICE:
-		return read_device(decoder, body);
+		return read_device(translator, body);
 	case RECORD_THREAD:
-		return read_thread(decoder, body);
+		return read_thread(translator, body);
 	case RECORD_NAME:
-		return read_name(decoder, body, more_bytes);
+		return read_name(translator, body, more_bytes);
 	case RECORD_CODE:
-		return read_code(decoder, body, more_bytes);
+		return read_code(translator, body, more_bytes);
 	case RECORD_STACK:
-		return read_stack(decoder, body, more_bytes);
+		return read_stack(translator, body, more_bytes);
 	case RECORD_CALL:
-		return deliver_call(decoder, call, host_time(decoder, call->end_ns));
+		return deliver_call(translator, call, host_time(translator, call->end_ns));
 	case RECORD_OPERATION:
-		return read_operation(decoder, body);
+		return read_operation(translator, body);
 	case RECORD_LINK:
-		return read_link(decoder, body);
+		return read_link(translator, body);
 	case RECORD_OVERHEAD:
-		return read_overhead(decoder, body);
+		return read_overhead(translator, body);
 	case RECORD_SAMPLE:
-		return read_sample(decoder, body);
+		return read_sample(translator, body);
 	default:
 		return false;
 	}
 }
 
-void decoder_put(struct decoder *decoder, const struct ring_record *record)
+void translator_put(struct translator *translator, const struct ring_record *record)
 {
-	if (!read_record(decoder, record))
-		decoder->losses[LOSS_INVALID]++;
+	if (!read_record(translator, record))
+		translator->losses[LOSS_INVALID]++;
 }
