@@ -262,7 +262,7 @@ static int check_job(pid_t pid, const struct machine *machine)
 		say_failure("attach", &why);
 	}
 	vec_foreach(relative, &family.relatives)
-		if ((*relative)->kind == RELATIVE_PROGRAM || (*relative)->uses_cuda)
+		if ((*relative)->kind == RELATIVE_PROGRAM || family_wants(&family, *relative))
 			check_python(&family, *relative, machine);
 	family_free(&family);
 	return rc < 0 ? EXIT_FAILURE : 0;

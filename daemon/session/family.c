@@ -225,14 +225,14 @@ static void measure_load(struct relative *relative, int64_t now_ns)
 
 static void look(const struct family *family, struct relative *relative, int64_t now_ns)
 {
-	if (relative->gone || relative->uses_cuda || now_ns < relative->next_look_ns)
+	if (relative->gone || now_ns < relative->next_look_ns)
 		return;
 	if (!relative_is_python(relative))
 		classify(family, relative);
-	if (relative_is_python(relative)) {
+	if (relative_is_python(relative) && !relative->uses_cuda)
 		look_at_python(family, relative);
+	if (relative_is_python(relative))
 		measure_load(relative, now_ns);
-	}
 
 	/* A young process is the likeliest to turn into something else. */
 	int64_t slowest_ns = relative->kind == RELATIVE_PROGRAM ? PROGRAM_LOOK_NS : SLOWEST_LOOK_NS;
@@ -259,27 +259,30 @@ static bool is_below(const struct relative *relative, const struct relative *anc
 /* Whether the job's real work seems to be done by a process below @relative. */
 static bool delegates(const struct family *family, const struct relative *relative)
 {
-	vec_foreach(other, &family->relatives)
-		if (!(*other)->gone &&
-		    ((*other)->kind == RELATIVE_PROGRAM || (*other)->uses_cuda) &&
-		    is_below(*other, relative))
+	vec_foreach(other, &family->relatives) {
+		bool works = (*other)->uses_cuda ||
+			     (!relative->uses_cuda && (*other)->kind == RELATIVE_PROGRAM);
+
+		if (works && !(*other)->gone && is_below(*other, relative))
 			return true;
+	}
 	return false;
 }
 
 bool family_wants(const struct family *family, const struct relative *relative)
 {
-	if (relative->gone || !relative_is_python(relative))
+	if (relative->gone || !relative_is_python(relative) || relative->kind == RELATIVE_LAUNCHER)
 		return false;
+	/* Merely asking whether there is a GPU starts CUDA, and launchers do ask. */
 	if (relative->uses_cuda)
-		return true;
+		return relative->recorded || relative->busy || !delegates(family, relative);
 	if (relative->kind != RELATIVE_PROGRAM)
 		return false;
 
 	bool helps = false;
 	for (const struct relative *above = relative->parent; above && !relative->root;
 	     above = above->parent) {
-		if (above->uses_cuda)
+		if (above->uses_cuda && above->recorded)
 			return false;
 		helps |= above->recorded;
 	}

@@ -13,9 +13,15 @@ enum {
 	TIMEOUT_LIMIT = 2
 };
 
+enum urgency {
+	URGENCY_LOW,
+	URGENCY_HIGH,
+	URGENCY_USERS_FILE,
+};
+
 struct wanted {
 	uint32_t file, line;
-	bool users;
+	enum urgency urgency;
 };
 
 struct listing {
@@ -63,7 +69,7 @@ static bool first_sight(bool *seen)
 	return first;
 }
 
-static void note_frame(struct listing *listing, const struct frame *frame)
+static void note_frame(struct listing *listing, const struct frame *frame, enum urgency urgency)
 {
 	const char *path = catalog_text(listing->catalog, frame->file);
 
@@ -72,11 +78,12 @@ static void note_frame(struct listing *listing, const struct frame *frame)
 	    catalog_source(listing->catalog, frame->file, frame->line))
 		return;
 
-	bool users = origin_of(listing->rules, path) == ORIGIN_USER;
-	vec_push(&listing->wanted, (struct wanted){frame->file, frame->line, users});
+	if (origin_of(listing->rules, path) == ORIGIN_USER)
+		urgency = URGENCY_USERS_FILE;
+	vec_push(&listing->wanted, (struct wanted){frame->file, frame->line, urgency});
 }
 
-void listing_note(struct listing *listing, uint32_t stack)
+void listing_note(struct listing *listing, uint32_t stack, bool urgent)
 {
 	const struct catalog *catalog = listing->catalog;
 
@@ -84,7 +91,8 @@ void listing_note(struct listing *listing, uint32_t stack)
 		const struct stack *top = &catalog->stacks.items[stack];
 
 		if (first_sight(vec_at(&listing->seen_frames, top->frame)))
-			note_frame(listing, &catalog->frames.items[top->frame]);
+			note_frame(listing, &catalog->frames.items[top->frame],
+				   urgent ? URGENCY_HIGH : URGENCY_LOW);
 		stack = top->parent;
 	}
 }
@@ -190,7 +198,8 @@ static void fetch_file(struct listing *listing, const struct wanted *wanted, siz
 
 	if (!text) {
 		*map_at(&listing->closed_files, file) = true;
-	} else if (wanted->users && size_bytes <= LISTING_WHOLE_FILE_LIMIT &&
+	} else if (wanted->urgency == URGENCY_USERS_FILE &&
+		   size_bytes <= LISTING_WHOLE_FILE_LIMIT &&
 		   listing->whole_bytes + size_bytes <= LISTING_WHOLE_TOTAL_LIMIT) {
 		*map_at(&listing->closed_files, file) = true;
 		listing->whole_bytes += size_bytes;
@@ -208,8 +217,8 @@ static int compare_wanted(const void *left, const void *right)
 {
 	const struct wanted *a = left, *b = right;
 
-	if (a->users != b->users)
-		return COMPARE(b->users, a->users);
+	if (a->urgency != b->urgency)
+		return COMPARE(b->urgency, a->urgency);
 	return COMPARE(map_key(a->file, a->line), map_key(b->file, b->line));
 }
 
@@ -222,7 +231,8 @@ void listing_fetch(struct listing *listing, int64_t deadline_ns)
 		const struct wanted *first = &listing->wanted.items[done];
 		size_t count = 1;
 
-		while (done + count < listing->wanted.count && first[count].file == first->file)
+		while (done + count < listing->wanted.count && first[count].file == first->file &&
+		       first[count].urgency == first->urgency)
 			count++;
 		fetch_file(listing, first, count);
 		done += count;

@@ -23,7 +23,8 @@ struct listing *listing_new(struct catalog *catalog, const struct origin_rules *
 			    const struct target *target, const struct python_interpreter *python);
 void listing_free(struct listing *listing);
 
-void listing_note(struct listing *listing, uint32_t stack);
+/* Stacks that are @urgent are served before the others. */
+void listing_note(struct listing *listing, uint32_t stack, bool urgent);
 
 /* Reads files, the user's first, until none is wanted or CLOCK_MONOTONIC passes @deadline_ns. */
 void listing_fetch(struct listing *listing, int64_t deadline_ns);

@@ -62,7 +62,7 @@ static void put_event(struct sink *sink, const struct event *event)
 	if (seen.kind == EVENT_CALL && (seen.flags & FLAG_CLIPPED))
 		seen.start_ns = MAX(seen.start_ns, MIN(member->stage->horizon_ns, seen.end_ns));
 	if (seen.stack && member->listing)
-		listing_note(member->listing, seen.stack);
+		listing_note(member->listing, seen.stack, seen.kind == EVENT_CALL);
 	sink_put(member->stage->options.sink, &seen);
 }
 
@@ -222,8 +222,10 @@ static void open_link(struct member *member, bool may_inject)
 	if (member->link || member->why_no_agent[0] || (member->link_tried && !may_inject))
 		return;
 	member->link_tried = true;
+	/* A launcher is linked only so that it does not wait for us when it starts CUDA. */
+	bool trace = member->relative->kind != RELATIVE_LAUNCHER;
 	if (link_open(&options, &member->link, &err) == 0)
-		link_request(member->link, LINK_TRACE);
+		link_request(member->link, trace ? LINK_TRACE : LINK_RELEASE);
 	else if (may_inject)
 		note_no_agent(member, err.message, err.hint);
 }
@@ -418,6 +420,11 @@ static void finish_leaving(struct member *member, int64_t now_ns)
 	edge_finish(&member->edge, member->end_ns, member->stage->options.sink);
 	link_close(MOVE(member->link));
 	enter(member, PHASE_DONE);
+}
+
+bool member_is_traced(const struct member *member)
+{
+	return member->active_ns != 0;
 }
 
 bool member_done(const struct member *member)

@@ -24,6 +24,9 @@ struct stage {
 struct member *member_new(struct stage *stage, struct relative *relative);
 void member_free(struct member *member);
 
+/* Whether its agent has begun to trace, which it may do before the member is admitted. */
+bool member_is_traced(const struct member *member);
+
 /* Starts recording, or fails if the process allows no level at all. May inject the agent. */
 int member_admit(struct member *member, struct error *err);
 

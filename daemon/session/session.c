@@ -11,8 +11,8 @@
 /* Until there is something to record, the search for it is all that the session does. */
 #define EAGER_SCAN_PERIOD_NS (10 * MILLISECOND)
 #define SCAN_PERIOD_NS (200 * MILLISECOND)
-#define SOURCE_SLICE_NS (3 * MILLISECOND)
-#define LAST_SOURCE_SLICE_NS (2 * SECOND)
+#define SOURCE_SLICE_NS (5 * MILLISECOND)
+#define LAST_SOURCE_SLICE_NS (300 * MILLISECOND)
 
 struct session {
 	struct stage stage;
@@ -126,8 +126,7 @@ static void choose_members(struct session *session)
 		if (!wanted && relative->recorded) {
 			member_dismiss(relative->member);
 			relative->recorded = false;
-		} else if (!relative->member && relative->has_agent &&
-			   relative->kind != RELATIVE_LAUNCHER) {
+		} else if (!relative->member && relative->has_agent && !relative->uses_cuda) {
 			relative->member = member_new(&session->stage, relative);
 		} else if (relative->kind == RELATIVE_REFUSED && relative->refusal_rc == -ENOTSUP) {
 			refuse(session, relative, &relative->refusal);
@@ -210,7 +209,8 @@ static int64_t poll_members(struct session *session, size_t *ret_members)
 		int64_t limit_ns = member_poll(relative->member, sampled_ns);
 
 		/* An agent that stood by has seen CUDA start, and the job may be a short one. */
-		if (relative->uses_cuda && !relative->recorded && status->state < SESSION_STOPPING)
+		if (member_is_traced(relative->member) && !relative->recorded &&
+		    status->state < SESSION_STOPPING)
 			admit(session, relative);
 		if (!relative->member)
 			continue;
