@@ -192,6 +192,7 @@ static void collect_call(struct trace_contents *contents, const struct trace_ent
 		.end_ns = time.end_ns,
 		.name = entry->texts[TEXT_NAME],
 		.thread = thread_index(contents, entry),
+		.stream = entry->texts[TEXT_STREAM],
 		.correlation = id_of(entry->numbers[NUMBER_CORRELATION]),
 		.external_id = id_of(entry->numbers[NUMBER_EXTERNAL_ID]),
 		.is_driver = is_driver,

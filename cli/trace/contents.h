@@ -43,6 +43,7 @@ enum trace_text {
 	TEXT_NAME,
 	TEXT_PID, /* where it is not a number */
 	TEXT_TID,
+	TEXT_STREAM,
 	TEXT_GIVEN_NAME,
 	TEXT_CALL_STACK,
 	TRACE_TEXTS
@@ -81,6 +82,7 @@ struct trace_call {
 	int64_t start_ns, end_ns;
 	uint32_t name;	 /* a text */
 	uint32_t thread; /* an index */
+	uint32_t stream; /* the text of the handle, which ROCm gives */
 	uint32_t correlation, alias, external_id;
 	uint8_t type;
 	bool is_driver;

@@ -43,7 +43,7 @@ static const struct field argument_fields[] = {
 	{KEY("correlation"), NUMBER_CORRELATION, NONE},
 	{KEY("device"), NUMBER_DEVICE, NONE},
 	{KEY("inDevice"), NUMBER_DEVICE, NONE}, /* of a copy between two devices */
-	{KEY("stream"), NUMBER_STREAM, NONE},
+	{KEY("stream"), NUMBER_STREAM, TEXT_STREAM},
 	{KEY("bytes"), NUMBER_BYTES, NONE},
 	{KEY("wait_on_stream"), NUMBER_WAITED_STREAM, NONE},
 	{KEY("wait_on_cuda_event_record_corr_id"), NUMBER_WAITED_RECORD, NONE},

@@ -73,7 +73,7 @@ static void send_record(struct sender *sender, struct event event)
 	put(sender, event);
 }
 
-/* A trace has no arguments of calls, but the records that follow one tell much the same. */
+/* A trace has few arguments of calls, but the records that follow one tell much the same. */
 static void describe_call(struct event *call, const struct event *follower)
 {
 	if (follower->kind == EVENT_LINK)
@@ -106,6 +106,7 @@ static struct event call_event(struct sender *sender, const struct trace_call *c
 		.name = string_of(sender, call->name),
 		.correlation = call->correlation,
 		.alias = call->alias,
+		.stream = call->stream,
 	};
 
 	if (trace_submits_work(call->type))

@@ -123,13 +123,14 @@ Test(trace, rocm_and_unnamed_calls_get_their_types)
 	cr_assert_eq(read_trace(TRACE(
 		CALL("hipMemcpyWithStream", 10, 5, 1)
 		EVENT("kernel", "CopyDeviceToHost", 2, 0, 11, 1, "'correlation':1,'bytes':4")
-		CALL("hipExtModuleLaunchKernel", 20, 1, 2) CALL("hipDeviceSynchronize", 30, 1, 3)
+		EVENT("cuda_runtime", "hipExtModuleLaunchKernel", 9, 9, 20, 1, "'stream':'0x5a'")
+		CALL("hipDeviceSynchronize", 30, 1, 3)
 		CALL("INVALID", 40, 1, 4) KERNEL(50, 1, 4))), 0);
 
 	cr_assert_eq(nth(EVENT_CALL, 0)->flags, FLAG_SYNCHRONOUS | FLAG_DOWNLOAD);
 	cr_assert_eq(nth(EVENT_CALL, 0)->amount, 4);
 	cr_assert_neq(nth(EVENT_OPERATION, 0)->stream, 0);
-	cr_assert_eq(nth(EVENT_CALL, 1)->type, CALL_LAUNCH);
+	cr_assert(nth(EVENT_CALL, 1)->type == CALL_LAUNCH && nth(EVENT_CALL, 1)->stream);
 	cr_assert_eq(nth(EVENT_CALL, 2)->type, CALL_DEVICE_SYNC);
 	cr_assert_eq(nth(EVENT_CALL, 3)->type, CALL_LAUNCH);
 }
