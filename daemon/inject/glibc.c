@@ -64,7 +64,8 @@ static struct parts find_parts(const struct target *target, const struct maps *m
 	struct parts parts = {0};
 
 	for (const struct mapping *image = NULL; (image = maps_next_image(maps, image));) {
-		if (text_starts_with(mapping_name(image), "ld-musl")) {
+		if (text_starts_with(mapping_name(image), "ld-musl") ||
+		    text_ends_with(image->path, "musl/libc.so")) {
 			parts.musl = true;
 		} else if (is_named(image, "libc")) {
 			parts.second_libc = parts.libc;

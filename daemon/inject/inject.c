@@ -201,6 +201,7 @@ static int find_entry(struct injection *injection)
 	const struct mapping *first = library_find(injection->scene.maps, request->name);
 	pid_t pid = target_pid(injection->target);
 
+	injection->scene.library = first;
 	injection->entry = 0;
 	if (!first && !request->library)
 		return error_say(&injection->error, -ENOENT, "process %d has not loaded %s", pid,

@@ -167,6 +167,9 @@ const char *moment_objection(const struct scene *scene, const struct cpu_state *
 	if (!code || !registers->thread_pointer)
 		return "starting up";
 
+	if (scene->library && mapping_same_file(code, scene->library))
+		return "in the library itself";
+
 	enum code_owner owner = glibc_code_owner(&scene->glibc, code);
 	if (owner == CODE_ALLOCATOR)
 		return "in its memory allocator";

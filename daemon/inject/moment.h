@@ -9,6 +9,7 @@ struct scene {
 	const struct target *target;
 	const struct maps *maps;
 	struct glibc glibc;
+	const struct mapping *library; /* the injected one, if it is loaded */
 	int memory_fd; /* /proc/PID/mem, which reads nothing once the job has called exec */
 	/* Also avoid what is only probably unsafe, as long as a better moment may come. */
 	bool choosy;
