@@ -296,28 +296,56 @@ static int explain_failure(const struct injection *injection, int rc, struct err
 			  "try again, use --no-inject, or start the job with 'gpusampd run'");
 }
 
-int inject_call(const struct target *target, const struct inject_request *request,
-		struct inject_result *ret_result, struct error *err)
+struct errand {
+	const struct target *target;
+	const struct inject_request *request;
+	pid_t caller;
+
+	int rc;
+	struct inject_result result;
+	struct error error;
+};
+
+static void run_rounds(void *context)
 {
+	struct errand *errand = context;
 	int64_t start_ns = monotonic_ns();
 	struct injection injection = {
-		.target = target,
-		.request = request,
+		.target = errand->target,
+		.request = errand->request,
 		.choosy_until_ns = start_ns + CHOOSY_NS,
-		.deadline_ns = start_ns + (request->timeout_ns ?: DEFAULT_TIMEOUT_NS),
+		.deadline_ns = start_ns + (errand->request->timeout_ns ?: DEFAULT_TIMEOUT_NS),
 		.obstacle = "waiting in the kernel",
 	};
 
 	int rc;
-	while ((rc = run_round(&injection)) > 0 && monotonic_ns() < injection.deadline_ns) {
+	while ((rc = run_round(&injection)) > 0 && monotonic_ns() < injection.deadline_ns &&
+	       (getpid() == errand->caller || getppid() == errand->caller)) {
 		injection.error = (struct error){0};
 		tracer_nap(MILLISECOND);
 	}
 	vec_free(&injection.tasks);
-	if (rc)
-		return explain_failure(&injection, rc, err);
-	*ret_result = injection.result;
-	return 0;
+	errand->result = injection.result;
+	errand->rc = rc ? explain_failure(&injection, rc, &errand->error) : 0;
+}
+
+int inject_call(const struct target *target, const struct inject_request *request,
+		struct inject_result *ret_result, struct error *err)
+{
+	struct errand errand = {.target = target, .request = request, .caller = getpid()};
+	int rc = tracer_run_apart(run_rounds, &errand, sizeof(errand));
+	if (rc == -ECANCELED)
+		return error_say(err, rc, "the injection into process %d was killed",
+				 target_pid(target));
+
+	/* Yama may let us trace our own child, and not let its sibling. */
+	if (rc < 0 || errand.rc == -EPERM)
+		run_rounds(&errand);
+	if (!errand.rc)
+		*ret_result = errand.result;
+	else if (err)
+		*err = errand.error;
+	return errand.rc;
 }
 
 int inject_check(const struct target *target, struct error *err)

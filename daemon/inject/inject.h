@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * Loads a shared library into a live process and calls `int entry(long argument)` in it, by
- * borrowing one of its threads for about a millisecond. docs/injection.md gives the method.
+ * borrowing one of its threads for a few milliseconds. docs/injection.md gives the method.
  *
  * The entry point runs with all signals blocked, so threads that it starts inherit that. It must
  * return promptly and must not wait for the job's other threads or call into Python; malloc(),
  * dlsym() and pthread_create() are safe. To share memory, let it create a memfd and return the
  * descriptor, then open that with target_open_fd().
  *
- * The calls block. They work from any thread, and leave the caller's own children alone.
+ * The calls block, and work from any thread. inject_call() forks a process and reaps it, so the
+ * caller may see a SIGCHLD.
  */
 #pragma once
 
@@ -37,6 +38,7 @@ struct inject_result {
  *   -EAGAIN     it is stopped             -ESRCH      it has exited
  *   -ETIMEDOUT  no safe moment came       -ENOEXEC    its loader rejected the library
  *   -ENOTSUP    musl, static, 32-bit, or a seccomp filter or shadow stack that could kill it
+ *   -EFAULT     the library crashed, and the thread was restored
  *   -ENOENT     no such entry point, or no loaded copy and no @library
  */
 int inject_call(const struct target *target, const struct inject_request *request,

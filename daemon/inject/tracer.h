@@ -21,5 +21,12 @@ int tracer_start(struct tracer *tracer, void (*work)(void *context), void *conte
 /* Waits until the work has returned and nothing is traced by it any more. */
 void tracer_finish(struct tracer *tracer);
 
+/*
+ * Runs @work in a short-lived process of its own, which carries on if we are killed or stopped, so
+ * that neither leaves a job half changed or held. Only the @size_bytes of @context come back.
+ * Returns 0, -ECANCELED if that process was killed, or the error that kept it from starting.
+ */
+int tracer_run_apart(void (*work)(void *context), void *context, size_t size_bytes);
+
 /* Sleeps for far less than the usual timer slack allows. For a tracer's own thread. */
 void tracer_nap(long duration_ns);
