@@ -69,6 +69,15 @@ def assert_whole(job):
     assert job.wait_for("state:") == "state: whole"
 
 
+def kill_with_helper(injector):
+    """As when a whole cgroup is killed. Stopped first, the injector starts no further helper."""
+    os.kill(injector.pid, signal.SIGSTOP)
+    os.waitid(os.P_PID, injector.pid, os.WSTOPPED)
+    for helper in children(injector.pid):
+        os.kill(helper, signal.SIGKILL)
+    injector.stop()
+
+
 def descriptors(pid):
     return sorted(os.listdir(f"/proc/{pid}/fd"))
 
@@ -140,8 +149,24 @@ def test_a_thread_restores_itself_if_the_injector_dies_in_a_call(patient, start,
         job = patient(state, pass_fds=[reading])
         injector = start([POKE, job.pid, "call", "tiny", TINY, "tiny_wait", reading])
         job.wait_for("inside")
-        injector.stop()
+        kill_with_helper(injector)
+        eventually(lambda: status(job.pid, "TracerPid") == "0")
         release.write(b"!")
+        assert_whole(job)
+
+
+@pytest.mark.parametrize("event", [signal.SIGSTOP, signal.SIGKILL])
+def test_a_call_is_seen_through_if_its_caller_is_stopped_or_killed(patient, start, event):
+    """Only a live tracer can resume this timed wait."""
+    reading, writing = os.pipe()
+    with open(reading), open(writing, "wb", buffering=0) as release:
+        job = patient("poll", pass_fds=[reading])
+        injector = start([POKE, job.pid, "call", "tiny", TINY, "tiny_wait", reading])
+        job.wait_for("inside")
+        os.killpg(injector.pid, event)
+        os.waitid(os.P_PID, injector.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        release.write(b"!")
+        eventually(lambda: status(job.pid, "TracerPid") == "0")
         assert_whole(job)
 
 
@@ -158,7 +183,11 @@ def test_the_injector_may_be_killed_at_any_moment(patient, start, state):
         injector = start([POKE, job.pid, "repeat", f"tiny{attempt}", TINY, 1000])
         injector.wait_for("1 1 ")
         time.sleep(chance.uniform(0, 0.012))
-        injector.stop()
+        # Without the helper, nothing keeps a fork out of a dlopen() that is under way.
+        if state == "churn":
+            injector.stop()
+        else:
+            kill_with_helper(injector)
 
     assert call(job.pid).value == 1
     if state == "churn":
@@ -307,6 +336,29 @@ def test_musl_is_refused(patient, tmp_path):
     )
 
     assert "uses musl" in refusal(patient("read", program=tmp_path / "a").pid, errno.ENOTSUP)
+
+
+@pytest.mark.parametrize(
+    ("state", "flag"), [("read", "-DWITHOUT_LIBDL"), ("forks", "-ldl")], ids=["libc", "libdl"]
+)
+def test_glibc_2_28(patient, tmp_path, state, flag):
+    old = (BUILT / "glibc-2.28").resolve()
+    if not old.is_dir():
+        pytest.skip("glibc 2.28 comes from conda-forge: install micromamba")
+    sources = sorted((ROOT / "tests/stress").glob("patient*.c"))
+    subprocess.run(
+        ["gcc", "-D_GNU_SOURCE", f"-I{ROOT}", f"--sysroot={old}", f"-B{old}/usr/lib64", *sources]
+        + [f"-L{old}/lib64", f"-Wl,--dynamic-linker={old}/lib64/ld-2.28.so", "-pthread", flag]
+        + ["-o", tmp_path / "old"],
+        check=True,
+    )
+    job = patient(state, program=tmp_path / "old", env={"LD_LIBRARY_PATH": old / "lib64"})
+    maps = Path(f"/proc/{job.pid}/maps").read_text()
+    assert "libc-2.28.so" in maps and ("libdl" in maps) == (flag == "-ldl")
+
+    for copy in range(10):
+        assert call(job.pid, name=f"tiny{copy}")[:2] == (1, 1)
+    assert_whole(job)
 
 
 def test_a_job_of_another_user_in_its_own_namespaces(patient):

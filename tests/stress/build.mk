@@ -4,7 +4,15 @@
 STRESS := build/stress
 STRESS_CC = $(CC) $(BASE_FLAGS) $(CFLAGS) $(WARNINGS)
 STRESS_PROGRAMS := $(addprefix $(STRESS)/,poke patient patient-static libtiny.so libchurn.so)
-TEST_NEEDS += $(STRESS_PROGRAMS)
+TEST_NEEDS += $(STRESS_PROGRAMS) $(STRESS)/glibc-2.28
+
+.PHONY: stress
+
+stress: all $(STRESS)/libchurn.so ## attach 1,000 times and kill gpusampd 200 times (ARGS=--help)
+	$(Q)python3 tests/stress/stress.py $(ARGS)
+
+$(STRESS)/glibc-2.28:
+	$(Q)tests/stress/fetch-old-glibc $@
 
 $(STRESS)/poke: $(OUT)/obj/tests/stress/poke.o $(OUT)/libgpusampd.a
 	$(say) LINK $@
@@ -15,7 +23,7 @@ $(STRESS)/patient $(STRESS)/patient-static: tests/stress/patient.c tests/stress/
 		tests/stress/patient.h
 	$(say) CC $@
 	@mkdir -p $(@D)
-	$(Q)$(STRESS_CC) $(if $(filter %-static,$@),-static -DSTATIC) $(filter %.c,$^) -pthread -o $@
+	$(Q)$(STRESS_CC) $(if $(filter %-static,$@),-static -DWITHOUT_LIBDL) $(filter %.c,$^) -pthread -o $@
 
 $(STRESS)/lib%.so: tests/stress/%.c
 	$(say) CC $@

@@ -112,12 +112,12 @@ static bool in_yield(void)
 
 static void *idle(void *unused)
 {
-	/* In a wait that is never borrowed, but it makes malloc() take its locks. */
+	/* A second thread makes malloc() take its locks. Waiting for one, it is never borrowed. */
 	flockfile(stderr);
 	return unused;
 }
 
-/* Nearly always inside malloc(), and often in the system calls that it makes under its lock. */
+/* Mostly inside malloc(), and often in the system calls that it makes under its lock. */
 static bool in_malloc(void)
 {
 	pthread_t thread;
@@ -131,6 +131,9 @@ static bool in_malloc(void)
 			blocks[i] = malloc(size + 1);
 		for (size_t i = 0; i < ARRAY_SIZE(blocks); i++)
 			free(blocks[i]);
+		/* The only safe moment. */
+		for (volatile int i = 0; i < 200; i++)
+			;
 	}
 	errno = EXDEV;
 	return true;
@@ -174,7 +177,7 @@ static bool in_coroutine(void)
 	return !swapcontext(&outer, &inner);
 }
 
-#ifndef STATIC
+#ifndef WITHOUT_LIBDL
 /* Between a failed dlsym() and the dlerror() that explains it. */
 static bool in_dlerror(void)
 {
@@ -279,7 +282,7 @@ int main(int argc, char **argv)
 		STATE(read), STATE(poll), STATE(ppoll), STATE(epoll), STATE(write), STATE(registers),
 		STATE(vdso), STATE(yield), STATE(malloc), STATE(handler), STATE(loader),
 		STATE(coroutine), STATE(fatal_filter), STATE(failing_filter), STATE(other_filter),
-#ifndef STATIC
+#ifndef WITHOUT_LIBDL
 		STATE(dlerror), STATE(forks),
 #endif
 	};
