@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Runs in each kind of Python frame in turn, while other threads wait in known places."""
 
+import gc
 import linecache
 import os
 import sys
@@ -75,6 +76,7 @@ def replace_code():
         addresses.add(id(code))
         exec(code, {"clock": clock, "end": clock() + 0.04})
         del code
+        gc.collect()  # without a GIL, only this frees code
 
 
 def wait_in_threads():

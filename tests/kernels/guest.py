@@ -1,0 +1,60 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Runs in the virtual machine: samples programs, and copies the events to the second serial port."""
+
+import os
+import sys
+import time
+
+
+def spawn(*command):
+    """Starts a command, and returns its id, its input and its output."""
+    read_input, write_input = os.pipe()
+    read_output, write_output = os.pipe()
+    actions = [(os.POSIX_SPAWN_DUP2, read_input, 0), (os.POSIX_SPAWN_DUP2, write_output, 1)]
+    pid = os.posix_spawn(command[0], command, {}, file_actions=actions)
+    os.close(read_input)
+    os.close(write_output)
+    return pid, open(write_input, "w"), open(read_output, encoding="utf-8")
+
+
+def copy_until(events, out, wanted):
+    for line in events:
+        out.write(line)
+        if wanted(line):
+            return
+
+
+def after(count, text):
+    seen = []
+    return lambda line: line.startswith(text) and (seen.append(line) or len(seen) == count)
+
+
+def frames(out):
+    pid, _, said = spawn(sys.executable, "/programs/frames.py")
+    said.readline()
+    _, orders, events = spawn("/sampler-events", "ebpf", str(pid))
+    copy_until(events, out, after(1000, "event\t6"))
+    orders.close()
+    out.writelines(events)
+    os.kill(pid, 9)
+
+
+def waits(out):
+    command = (sys.executable, "/programs/runtime_waits.py", "/libcudart-waits.so", "/go")
+    pid, _, said = spawn(*command)
+    said.readline()
+    _, orders, events = spawn("/sampler-events", "probes", str(pid))
+    copy_until(events, out, after(200, "event\t6"))
+    open("/go", "w").close()
+    out.write(said.readline().replace(" ", "\t", 1))
+    copied_ns = time.monotonic_ns()
+    copy_until(events, out, lambda s: s.startswith("event\t6") and int(s.split()[4]) > copied_ns)
+    orders.close()
+    out.writelines(events)
+    os.kill(pid, 9)
+
+
+with open("/dev/ttyS1", "w", encoding="utf-8") as port:
+    for part in (frames, waits):
+        port.write("part\n")
+        part(port)
