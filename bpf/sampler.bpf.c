@@ -86,7 +86,11 @@ PYTHON_INLINE const char *python_view(struct python_reader *reader, enum python_
 {
 	char *view = (char *)reader->slots[slot];
 
-	return bpf_probe_read_user(view, size_bytes & 0xff, (const void *)address) ? NULL : view;
+	if (bpf_probe_read_user(view, size_bytes & 0xff, (const void *)address))
+		view = NULL;
+	/* Otherwise clang tests the helper's result twice, and 6.1's verifier loses the link. */
+	asm volatile("" : "+r"(view));
+	return view;
 }
 
 static __always_inline uint32_t number_in_our_namespace(struct pid *pid)

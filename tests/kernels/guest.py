@@ -11,7 +11,7 @@ def spawn(*command):
     read_input, write_input = os.pipe()
     read_output, write_output = os.pipe()
     actions = [(os.POSIX_SPAWN_DUP2, read_input, 0), (os.POSIX_SPAWN_DUP2, write_output, 1)]
-    pid = os.posix_spawn(command[0], command, {}, file_actions=actions)
+    pid = os.posix_spawn(command[0], command, {"GPUSAMPD_DEBUG_BPF": "1"}, file_actions=actions)
     os.close(read_input)
     os.close(write_output)
     return pid, open(write_input, "w"), open(read_output, encoding="utf-8")
