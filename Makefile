@@ -81,7 +81,7 @@ $(OUT)/gpusampd: $(OUT)/obj/cli/main.o $(OUT)/libgpusampd.a
 build/static/gpusampd: $(OUT)/obj/cli/main.o $(OUT)/libgpusampd.a
 	$(say) LINK $@
 	@mkdir -p $(@D)
-	$(Q)$(CC) -static -s $(LDFLAGS) $^ $(call LIBS,--static) -o $@
+	$(Q)$(CC) -static -s $(LDFLAGS) $^ $(subst -lyajl,-lyajl_s,$(call LIBS,--static)) -o $@
 
 $(OUT)/unit-tests: $(UNIT_OBJECTS) $(OUT)/libgpusampd.a
 	$(say) LINK $@
