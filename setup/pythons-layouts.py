@@ -132,7 +132,9 @@ def frame_fields(minor: int, free_threaded: bool) -> dict[str, str]:
     if minor >= 12:
         fields["code_version"] = at(code, "co_version")
         fields["frame_owner"] = at(frame, "owner")
-        fields["first_shim_owner"] = "FRAME_OWNED_BY_" + ("INTERPRETER" if minor >= 14 else "CSTACK")
+        fields["first_shim_owner"] = "FRAME_OWNED_BY_" + (
+            "INTERPRETER" if minor >= 14 else "CSTACK"
+        )
     if minor >= 14 and free_threaded:
         fields["frame_copy_index"] = at(frame, "tlbc_index")
         fields["code_copies"] = at(code, "co_tlbc")

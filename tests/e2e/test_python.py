@@ -160,7 +160,9 @@ def test_an_embedded_python_is_found_once_it_runs_and_not_its_idle_twin(start, t
         ("char _PyRuntime[4096]; void Py_Initialize() {}", errno.ENOTSUP, "3.8 or older", "3.9"),
     ],
 )
-def test_what_cannot_be_read_is_refused_with_a_remedy(start, tmp_path, symbols, code, cause, remedy):
+def test_what_cannot_be_read_is_refused_with_a_remedy(
+    start, tmp_path, symbols, code, cause, remedy
+):
     main = 'int main() { write(1, "ready\\n", 6); pause(); }'
     said = sample(start, [build(tmp_path, "python3.12", symbols + main)]).said
     assert int(said["failed"][0]) == code

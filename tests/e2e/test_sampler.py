@@ -65,7 +65,9 @@ def test_cpu_time_lands_on_the_lines_that_used_it(start, method):
 
     samples = [e for e in log.events if e.kind == SAMPLE and e.type == CPU and len(e.stack) == 3]
     lines = [line_number(STATES, text) for text in ("# most", "# some", "# least")]
-    assert_within_sampling_error([sum(e.stack[1].line == n for e in samples) for n in lines], used_ns)
+    assert_within_sampling_error(
+        [sum(e.stack[1].line == n for e in samples) for n in lines], used_ns
+    )
     assert sum(e.amount for e in samples) == pytest.approx(sum(used_ns), rel=0.3)
 
 

@@ -34,7 +34,9 @@ for module in list(sys.modules.values()):
 def python_files():
     files = [PYTHON, *subprocess.check_output([PYTHON, "-S", "-c", MODULES], text=True).split()]
     binaries = [PYTHON, *(file for file in files if file.endswith(".so"))]
-    return files + re.findall(r"\s(/\S+) \(", subprocess.check_output(["ldd", *binaries], text=True))
+    return files + re.findall(
+        r"\s(/\S+) \(", subprocess.check_output(["ldd", *binaries], text=True)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +52,9 @@ def initramfs(tmp_path_factory):
     (root / "init").chmod(0o755)
     archive = root.with_suffix(".cpio")
     with archive.open("wb") as out:
-        subprocess.run("find . | cpio --quiet -o -H newc", shell=True, cwd=root, stdout=out, check=True)
+        subprocess.run(
+            "find . | cpio --quiet -o -H newc", shell=True, cwd=root, stdout=out, check=True
+        )
     return archive
 
 

@@ -40,7 +40,8 @@ static void print_event(struct sink *sink, const struct event *event)
 		&catalog->threads.items[event_owner_is_thread(event->kind) ? event->owner : 0];
 
 	print_new_stacks(printer);
-	printf("event\t%u\t%u\t%u\t%" PRId64 "\t%" PRId64 "\t%" PRIu64 "\t%" PRId64 "\t%u\t%s\t%s\n",
+	printf("event\t%u\t%u\t%u\t%" PRId64 "\t%" PRId64 "\t%" PRIu64 "\t%" PRId64
+	       "\t%u\t%s\t%s\n",
 	       event->kind, event->type, event->flags, event->start_ns, event->end_ns,
 	       event->amount, thread->tid, event->stack, catalog_text(catalog, thread->name),
 	       catalog_text(catalog, event->name));
@@ -64,8 +65,8 @@ static bool answer(const struct python_interpreter *python)
 
 static int sample(const char *method, pid_t pid, struct error *err)
 {
-	struct sampler_options options = {strcmp(method, "polling") ? SAMPLER_EBPF : SAMPLER_POLLING,
-					  0, false};
+	struct sampler_options options = {
+		strcmp(method, "polling") ? SAMPLER_EBPF : SAMPLER_POLLING, 0, false};
 	AUTO(catalog_free) struct catalog *catalog = catalog_new();
 	AUTO(target_free) struct target *target = NULL;
 	AUTO(sampler_free) struct sampler *sampler = NULL;

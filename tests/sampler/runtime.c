@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Two functions with CUDA's names, whose waits a test controls: a "stream" is a file to wait for. */
+/* Two functions with CUDA's names, whose waits a test controls: a "stream" is a file to wait for.
+ */
 #include <stddef.h>
 #include <unistd.h>
 

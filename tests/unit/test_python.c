@@ -68,8 +68,8 @@ Test(python, only_known_versions_have_a_layout_and_each_fits_a_view)
 			bool known = python_layout_get(minor, threaded, &layout);
 
 			cr_assert_eq(known, minor >= (threaded ? 13 : 9) && minor <= 15);
-			cr_assert(!known || MAX(layout.code_bytes, layout.frame_bytes) <
-						    PYTHON_VIEW_BYTES);
+			cr_assert(!known ||
+				  MAX(layout.code_bytes, layout.frame_bytes) < PYTHON_VIEW_BYTES);
 		}
 	}
 }
@@ -103,8 +103,8 @@ Test(python, code_at_one_address_goes_by_its_tag)
 {
 	struct python_layout layout = layout_of(12);
 	AUTO(catalog_free) struct catalog *catalog = catalog_new();
-	AUTO(python_stacks_free) struct python_stacks *stacks =
-		python_stacks_new(catalog, &layout, 0);
+	AUTO(python_stacks_free)
+	struct python_stacks *stacks = python_stacks_new(catalog, &layout, 0);
 
 	define(stacks, 0x1000, 1, "old", 10);
 	define(stacks, 0x1000, 2, "new", 20);
@@ -120,16 +120,17 @@ Test(python, a_full_cache_keeps_the_code_in_use)
 {
 	struct python_layout layout = layout_of(12);
 	AUTO(catalog_free) struct catalog *catalog = catalog_new();
-	AUTO(python_stacks_free) struct python_stacks *stacks =
-		python_stacks_new(catalog, &layout, 0);
+	AUTO(python_stacks_free)
+	struct python_stacks *stacks = python_stacks_new(catalog, &layout, 0);
 
 	define(stacks, 0x1000, 0, "used", 10);
 	define(stacks, 0x2000, 0, "idle", 20);
 	for (uint32_t n = 1; n < 50000; n++) {
 		define(stacks, 0x3000, n, "generated", 30);
 		if (n % 1000 == 0)
-			cr_assert_eq(top(catalog, stacks, (struct python_frame){0x1000, 0, 0})->line,
-				     10);
+			cr_assert_eq(
+				top(catalog, stacks, (struct python_frame){0x1000, 0, 0})->line,
+				10);
 	}
 	cr_assert_eq(top(catalog, stacks, (struct python_frame){0x2000, 0, 0})->file, 0);
 }

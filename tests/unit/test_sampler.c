@@ -34,7 +34,8 @@ Test(sampler, a_restarted_wait_keeps_its_reason)
 Test(sampler, return_probes_are_unsafe_under_seccomp_only_before_the_fix)
 {
 	const char *unsafe[] = {"6.11.0-21-generic", "6.12.13", "6.13.2-arch1", "6.13"};
-	const char *safe[] = {"5.11.0", "6.1.0-50-amd64", "6.12.14", "6.13.3", "6.14.0", "7.11", ""};
+	const char *safe[] = {"5.11.0", "6.1.0-50-amd64", "6.12.14", "6.13.3",
+			      "6.14.0", "7.11",		  ""};
 
 	for (size_t n = 0; n < ARRAY_SIZE(unsafe); n++)
 		cr_assert(probes_trip_seccomp(unsafe[n]), "%s", unsafe[n]);
