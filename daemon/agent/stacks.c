@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "daemon/agent/stacks.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/agent/channel.h"
 #include "daemon/agent/libraries.h"
+#include "daemon/base/macros.h"
+#include "daemon/python/table.h"
 #include "daemon/python/versions.h"
 
 #define PYTHON_WALK_IN_PROCESS
@@ -17,10 +18,74 @@
  */
 #define CODE_MEMORY_BYTES (2 << 20)
 #define CODE_OVERHEAD_BYTES 1024
+/* Real keys are odd. */
+#define UNKNOWN_KEY 2
 
 struct interpreter interpreter;
 
 static _Atomic uint64_t code_bytes_sent;
+
+static uint64_t (*key_of_own)(uint64_t thread_state);
+
+static inline uint64_t add_frame(uint64_t hash, const struct python_frame *frame)
+{
+	return hash_mix(hash + frame->code, (uint64_t)frame->tag << 32 | frame->offset);
+}
+
+/*
+ * The hot path stores nothing: it only works out the key that stacks_intern() would. That is 0 for
+ * a thread without frames.
+ */
+PYTHON_INLINE uint64_t key_by(const struct python_layout *layout, uint64_t thread_state)
+{
+	uint64_t key = atomic_load_explicit(&channel_salt, memory_order_relaxed);
+	uint64_t cursor = 0;
+
+	if (!python_walk_start(layout, NULL, thread_state, &cursor) || !cursor)
+		return 0;
+	for (uint32_t steps = 0; cursor && steps < PYTHON_DEPTH_LIMIT; steps++) {
+		struct python_frame frame;
+		int found = python_walk_step(layout, NULL, &cursor, &frame);
+
+		if (found < 0)
+			return UNKNOWN_KEY;
+		if (found)
+			key = add_frame(key, &frame);
+	}
+	return cursor ? UNKNOWN_KEY : key | 1;
+}
+
+static uint64_t key_by_any_layout(uint64_t thread_state)
+{
+	return key_by(&interpreter.layout, thread_state);
+}
+
+/* With its offsets as constants, the walk is markedly faster. */
+#define EACH_VERSION(DO) DO(0) DO(1) DO(2) DO(3) DO(4) DO(5) DO(6) DO(7) DO(8) DO(9)
+#define DEFINE_WALK(n)                                                                             \
+	static uint64_t key_by_version_##n(uint64_t thread_state)                                  \
+	{                                                                                          \
+		return key_by(&versions[n].layout, thread_state);                                  \
+	}
+#define NAME_WALK(n) key_by_version_##n,
+
+EACH_VERSION(DEFINE_WALK)
+
+static void choose_walk(void)
+{
+	static uint64_t (*const walks[])(uint64_t) = {EACH_VERSION(NAME_WALK)};
+
+	_Static_assert(ARRAY_SIZE(walks) <= ARRAY_SIZE(versions), "each walk has its layout");
+	key_of_own = key_by_any_layout;
+	for (size_t n = 0; n < ARRAY_SIZE(walks); n++) {
+		/* The offsets in the runtime and the interpreter move most, and it uses none. */
+		struct python_layout layout = interpreter.layout;
+
+		memcpy(&layout, &versions[n].layout, offsetof(struct python_layout, thread_frame));
+		if (memcmp(&layout, &versions[n].layout, sizeof(layout)) == 0)
+			key_of_own = walks[n];
+	}
+}
 
 static bool find_layout(const char *version, struct python_layout *ret_layout)
 {
@@ -50,16 +115,13 @@ bool stacks_prepare(void)
 	interpreter.runtime = libraries_python_symbol("_PyRuntime");
 	interpreter.code_type = libraries_python_symbol("PyCode_Type");
 	interpreter.is_initialised = libraries_python_symbol("Py_IsInitialized");
-	if (version && interpreter.runtime && interpreter.is_initialised &&
-	    find_layout(version(), &interpreter.layout))
-		interpreter.this_thread_state =
-			libraries_python_symbol("PyGILState_GetThisThreadState");
-	return interpreter.this_thread_state;
-}
+	if (!version || !interpreter.runtime || !interpreter.is_initialised ||
+	    !find_layout(version(), &interpreter.layout))
+		return false;
 
-static inline uint64_t add_frame(uint64_t hash, const struct python_frame *frame)
-{
-	return hash_mix(hash + frame->code, (uint64_t)frame->tag << 32 | frame->offset);
+	choose_walk();
+	interpreter.this_thread_state = libraries_python_symbol("PyGILState_GetThisThreadState");
+	return interpreter.this_thread_state;
 }
 
 static bool define_code(const struct python_frame *frame, const struct code_access *access)
@@ -168,21 +230,7 @@ uint64_t stacks_take_own(void)
 	/* Finalisation clears this before it frees the frames of daemon threads. */
 	uint64_t thread_state =
 		interpreter.is_initialised() ? (uint64_t)interpreter.this_thread_state() : 0;
-	uint64_t key = atomic_load_explicit(&channel_salt, memory_order_relaxed);
-	uint64_t cursor = 0;
+	uint64_t key = thread_state ? key_of_own(thread_state) : 0;
 
-	if (!thread_state || !python_walk_start(&interpreter.layout, NULL, thread_state, &cursor) ||
-	    !cursor)
-		return 0;
-	/* The usual case stores nothing: it only works out the key that stacks_intern() would. */
-	for (uint32_t steps = 0; cursor && steps < PYTHON_DEPTH_LIMIT; steps++) {
-		struct python_frame frame;
-		int found = python_walk_step(&interpreter.layout, NULL, &cursor, &frame);
-
-		if (found < 0)
-			return intern_own(thread_state);
-		if (found)
-			key = add_frame(key, &frame);
-	}
-	return !cursor && channel_knows(key | 1) ? key | 1 : intern_own(thread_state);
+	return !key || channel_knows(key) ? key : intern_own(thread_state);
 }
