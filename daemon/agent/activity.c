@@ -275,6 +275,7 @@ int activity_start(void)
 	int result = cupti.cuptiActivityRegisterCallbacks(on_request, on_completion);
 
 	activity.foreign_records = false;
+	activity.context = 0;
 	activity.last_buffer_ns = monotonic_ns();
 	/* From 13.0, a job that polls an event would otherwise pay for a record each time. */
 	if (!result && cupti.cuptiActivityEnableAllSyncRecords)

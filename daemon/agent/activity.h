@@ -11,7 +11,7 @@
 struct activity_status {
 	_Atomic int64_t last_buffer_ns; /* when CUPTI last asked for a buffer or returned one */
 	_Atomic int buffers_lent;
-	_Atomic uint32_t context;      /* of the last operation, or 0 before the first */
+	_Atomic uint32_t context;      /* of the last operation, or 0 before the window's first */
 	_Atomic bool several_contexts; /* have run operations */
 	_Atomic bool foreign_records;  /* of kinds that somebody else must have enabled */
 };

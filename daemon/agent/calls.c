@@ -238,6 +238,10 @@ static void on_callback(UNUSED void *context, uint32_t domain, uint32_t id, cons
 		return;
 	}
 
+	/* A nested call whose callback was enabled while it ran. */
+	if (caller->depth && function != &functions[caller->slot->call.function])
+		return;
+
 	int64_t end_ns = monotonic_ns();
 
 	if (!caller->depth)

@@ -38,6 +38,7 @@ static struct tracer {
 	bool serving;
 	bool told_waiting;
 	bool told_devices;
+	bool paused;		 /* since the last window, so that calls have gone unseen */
 	bool clock_was_replaced; /* before the window opened */
 	int64_t clock_replaced_ns;
 	int64_t unanswered_since_ns;
@@ -113,6 +114,7 @@ static void open_window(void)
 	if (used_by_another())
 		return refuse(AGENT_TAKEN, REASON_USED_BEFORE, 0);
 
+	tracer.paused = false;
 	tracer.clock_was_replaced = activity_clock_replaced();
 	tracer.clock_replaced_ns = tracer.unanswered_since_ns = 0;
 	calibrate_afresh();
@@ -136,11 +138,20 @@ static bool cuda_is_ready(enum cuda_moment moment)
 	       (libraries_find_driver() && driver.cuDeviceGetCount(&count) == 0);
 }
 
+static enum agent_reason find_obstacle(enum cuda_moment moment, uint32_t *ret_detail)
+{
+	if (!cuda_is_ready(moment))
+		return REASON_NO_CUDA;
+	if (!stacks_prepare())
+		return REASON_PYTHON;
+	/* Once Python has finalised, the libraries' destructors may be running. */
+	return interpreter.is_initialised() ? libraries_find_cupti(ret_detail) : REASON_NO_CUDA;
+}
+
 static void start(enum cuda_moment moment)
 {
-	uint32_t major = 0;
-	enum agent_reason reason =
-		cuda_is_ready(moment) ? libraries_find_cupti(&major) : REASON_NO_CUDA;
+	uint32_t detail = 0;
+	enum agent_reason reason = find_obstacle(moment, &detail);
 
 	if (reason == REASON_NO_CUDA) {
 		if (!tracer.told_waiting)
@@ -149,10 +160,8 @@ static void start(enum cuda_moment moment)
 		return;
 	}
 	tracer.told_waiting = false;
-	if (!reason && !stacks_prepare())
-		reason = REASON_PYTHON;
 	if (reason)
-		refuse(AGENT_FAILED, reason, major);
+		refuse(AGENT_FAILED, reason, detail);
 	else
 		open_window();
 }
@@ -245,7 +254,8 @@ static enum finalise finalise_rule(int64_t waited_ns)
 		return FINALISE_OFF;
 	if (waited_ns > (calls_open() ? FINALISE_OPEN_CALL_NS : FINALISE_WAIT_NS))
 		return FINALISE_OFF;
-	if (waited_ns > FINALISE_WAIT_NS / 2 && activity.context && !activity.several_contexts)
+	if (waited_ns > FINALISE_WAIT_NS / 2 && !tracer.paused && activity.context &&
+	    !activity.several_contexts)
 		return FINALISE_AFTER_ANY;
 	return FINALISE_AFTER_WAIT;
 }
@@ -272,8 +282,10 @@ static void rest(enum agent_mode mode)
 	tracer.told_waiting = false;
 	if (!calls_subscribed())
 		return;
-	if (mode == MODE_PAUSE)
+	if (mode == MODE_PAUSE) {
+		tracer.paused = true;
 		return calls_disable();
+	}
 	calls_enable();
 	enter(PHASE_LEAVING);
 }

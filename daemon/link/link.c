@@ -24,6 +24,9 @@
 #define ANSWER_PATIENCE_NS (4 * SECOND)
 /* Listing a job's threads takes long, and a job can name any number that it does not have. */
 #define LISTINGS_PER_DRAIN 8
+/* Time enough for a full ring of honest records. A job that writes costly ones gets no more. */
+#define DRAIN_LIMIT_NS (200 * MILLISECOND)
+#define RECORDS_PER_CLOCK_READ 256
 
 struct link {
 	struct link_options options;
@@ -242,7 +245,7 @@ static void take_over(struct link *link)
 
 	link->clock_offset_ns = clock_offset_ns(link->target);
 	link->record = xcalloc(1, sizeof(*link->record));
-	link->translator = link_translator_new(&(struct translator_options){
+	link->translator = translator_new(&(struct translator_options){
 		.catalog = link->options.catalog,
 		.process = link->options.process,
 		.sink = link->options.sink,
@@ -291,7 +294,7 @@ void link_close(struct link *link)
 	}
 	if (link->fd >= 0)
 		close(link->fd);
-	link_translator_free(link->translator);
+	translator_free(link->translator);
 	free(link->record);
 	vec_free(&link->tasks);
 	target_free(link->target);
@@ -330,16 +333,17 @@ const struct link_status *link_status(const struct link *link)
 /* The start of the earliest call that is open. */
 static int64_t earliest_open_ns(const struct link *link)
 {
+	/* A call from before this was left open by an earlier window, and may never close. */
+	int64_t floor_ns = MAX(link->horizon_ns, link_status(link)->since_ns);
 	int64_t earliest_ns = INT64_MAX;
 
 	for (uint32_t i = 0, used = slots_used(link); i < used; i++) {
 		int64_t open_ns = link->channel->slots[i].open_ns;
 
-		/* One from before the horizon was left by an earlier window, and never closes. */
 		if (open_ns == SLOT_OPENING)
 			return link->horizon_ns;
 		if (open_ns > SLOT_OPENING && open_ns < INT64_MAX / 2 &&
-		    open_ns - link->clock_offset_ns >= link->horizon_ns)
+		    open_ns - link->clock_offset_ns >= floor_ns)
 			earliest_ns = MIN(earliest_ns, open_ns - link->clock_offset_ns);
 	}
 	return earliest_ns;
@@ -348,14 +352,17 @@ static int64_t earliest_open_ns(const struct link *link)
 /* Returns whether it reached the head as that was at first. */
 static bool read_ring(struct link *link, bool abandoned)
 {
+	int64_t deadline_ns = monotonic_ns() + DRAIN_LIMIT_NS;
 	uint64_t head = link->channel->head;
-	enum ring_result result;
+	enum ring_result result = RING_RECORD;
 
-	while ((result = ring_next(&link->reader, head, abandoned, link->record)) != RING_EMPTY &&
-	       result != RING_UNFINISHED) {
+	for (unsigned int n = 1; result != RING_EMPTY && result != RING_UNFINISHED; n++) {
+		if (n % RECORDS_PER_CLOCK_READ == 0 && monotonic_ns() > deadline_ns)
+			break;
+		result = ring_next(&link->reader, head, abandoned, link->record);
 		if (result == RING_RECORD)
 			translator_put(link->translator, link->record);
-		else
+		else if (result == RING_INVALID)
 			translator_lose(link->translator, abandoned ? LOSS_AGENT : LOSS_INVALID, 1);
 	}
 	atomic_store_explicit(&link->channel->tail, link->reader.position, memory_order_release);
@@ -407,6 +414,8 @@ int64_t link_drain(struct link *link)
 	bool complete = read_ring(link, !alive);
 
 	count_losses(link);
+	if (!alive && !complete)
+		return link->horizon_ns;
 	if (!alive) {
 		translator_enter(link->translator, LINK_EXITED,
 				 MAX(link->alive_ns, translator_latest_ns(link->translator) + 1),
@@ -417,11 +426,13 @@ int64_t link_drain(struct link *link)
 	link->alive_ns = now_ns;
 	if (complete && answered && request == link->request)
 		link->answered = true;
-	if (!link->answered && (link->request & MODE_MASK) != MODE_TRACE &&
+	if (!link->answered && !answered && (link->request & MODE_MASK) != MODE_TRACE &&
 	    now_ns - link->requested_ns > ANSWER_PATIENCE_NS)
 		stop_waiting(link);
 	if (link_status(link)->state != LINK_ACTIVE)
 		open_ns = INT64_MAX;
+	if (open_ns != INT64_MAX && open_ns != link->horizon_ns)
+		translator_note_call(link->translator, open_ns);
 	if (complete)
 		link->horizon_ns = MAX(link->horizon_ns, MIN(open_ns, now_ns - HORIZON_MARGIN_NS));
 	return link->horizon_ns;

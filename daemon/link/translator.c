@@ -5,6 +5,7 @@
 
 #include "daemon/base/clock.h"
 #include "daemon/link/calibration.h"
+#include "daemon/link/reasons.h"
 #include "daemon/python/stacks.h"
 #include "daemon/python/versions.h"
 
@@ -31,6 +32,12 @@ struct numbering {
 	uint32_t last;
 };
 
+/* When a call recorded a CUDA event, which CUPTI's record of that does not say. */
+struct mark {
+	uint32_t correlation;
+	int64_t time_ns;
+};
+
 struct translator {
 	struct translator_options options;
 	struct link_status status;
@@ -46,6 +53,7 @@ struct translator {
 	struct map last_starts; /* of each thread's last call, so that none is delivered twice */
 	struct map devices_by_context;
 	struct numbering streams, events;
+	struct mark marks[1 << 14];
 	uint32_t devices[DEVICE_LIMIT];
 	uint32_t described_devices;
 	struct {
@@ -54,7 +62,7 @@ struct translator {
 	} functions[ARRAY_SIZE(functions)];
 };
 
-struct translator *link_translator_new(const struct translator_options *options)
+struct translator *translator_new(const struct translator_options *options)
 {
 	struct translator *translator = xcalloc(1, sizeof(*translator));
 
@@ -62,7 +70,7 @@ struct translator *link_translator_new(const struct translator_options *options)
 	return translator;
 }
 
-void link_translator_free(struct translator *translator)
+void translator_free(struct translator *translator)
 {
 	if (!translator)
 		return;
@@ -223,41 +231,6 @@ void translator_enter(struct translator *translator, enum link_state state, int6
 	translator->options.changed(translator->options.context, status);
 }
 
-static char *explain(enum agent_reason reason, uint32_t detail)
-{
-	switch (reason) {
-	case REASON_NO_CUDA:
-		return xstrdup("waiting for CUDA");
-	case REASON_NO_CUPTI:
-		return xstrdup("the job has no CUPTI library; install the one for its CUDA version "
-			       "(nvidia-cuda-cupti on PyPI) or add it to LD_LIBRARY_PATH");
-	case REASON_CUPTI_VERSION:
-		return xasprintf("the job uses CUDA %u; use a build of PyTorch for CUDA 12 or 13",
-				 detail);
-	case REASON_CUPTI_ERROR:
-		return xasprintf(
-			"CUPTI would not start (error %u); check that the driver is as new "
-			"as the job's CUDA and that it allows profiling",
-			detail);
-	case REASON_CUPTI_FATAL:
-		return xstrdup("CUPTI shut itself down after a fatal error; attach again");
-	case REASON_PYTHON:
-		return xstrdup(
-			"the agent does not know this Python; use CPython " PYTHON_KNOWN_VERSIONS);
-	case REASON_SUBSCRIBED:
-		return xstrdup("another profiler (torch.profiler, Nsight or cuda-gdb) holds CUPTI, "
-			       "which serves one at a time; run the job without it");
-	case REASON_USED_BEFORE:
-		return xstrdup("torch.profiler has used CUPTI in this process and may still need "
-			       "it; run the job without torch.profiler");
-	case REASON_TAKEN_OVER:
-		return xstrdup("another profiler, such as torch.profiler, took CUPTI's records "
-			       "over during the recording; run the job without it");
-	default:
-		return xstrdup("");
-	}
-}
-
 static bool read_state(struct translator *translator, const struct record_state *record)
 {
 	static const enum link_state states[AGENT_STATES] = {
@@ -270,7 +243,7 @@ static bool read_state(struct translator *translator, const struct record_state 
 	if (!time_ns || record->state >= AGENT_STATES)
 		return false;
 
-	AUTO_FREE char *reason = explain(record->reason, record->detail);
+	AUTO_FREE char *reason = reasons_explain(record->reason, record->detail);
 
 	translator->latest_ns = MAX(translator->latest_ns, time_ns);
 	translator_enter(translator, states[record->state], time_ns, reason);
@@ -402,6 +375,20 @@ static void describe_call(struct translator *translator, const struct record_cal
 		event->amount = MIN(call->argument, AMOUNT_LIMIT);
 }
 
+void translator_note_call(struct translator *translator, int64_t start_ns)
+{
+	struct link_status *status = &translator->status;
+
+	if (start_ns >= translator->opened_ns &&
+	    (!status->first_call_ns || start_ns < status->first_call_ns))
+		status->first_call_ns = start_ns;
+}
+
+static struct mark *mark_of(struct translator *translator, uint32_t correlation)
+{
+	return &translator->marks[correlation % ARRAY_SIZE(translator->marks)];
+}
+
 static bool deliver_call(struct translator *translator, const struct record_call *call,
 			 int64_t end_ns)
 {
@@ -423,11 +410,15 @@ static bool deliver_call(struct translator *translator, const struct record_call
 	if (translator->closed_ns && end_ns >= translator->closed_ns) {
 		event.end_ns = translator->closed_ns;
 		event.flags = FLAG_CLIPPED;
-		*last_start_ns = event.start_ns;
 	}
+	*last_start_ns = MAX(*last_start_ns, (uint64_t)event.start_ns);
 	describe_call(translator, call, &event);
-	if (!translator->status.first_call_ns || event.start_ns < translator->status.first_call_ns)
-		translator->status.first_call_ns = event.start_ns;
+	translator_note_call(translator, event.start_ns);
+	if (event.type == CALL_EVENT_RECORD) {
+		*mark_of(translator, event.correlation) =
+			(struct mark){event.correlation, event.start_ns};
+		*mark_of(translator, event.alias) = (struct mark){event.alias, event.start_ns};
+	}
 	translator->latest_ns = MAX(translator->latest_ns, event.end_ns);
 	sink_put(translator->options.sink, &event);
 	return true;
@@ -480,9 +471,13 @@ static bool read_link(struct translator *translator, const struct record_link *r
 		.cuda_event = record->event == NO_ID ? 0 : record->event,
 	};
 
-	/* The record of an event has no host time. It comes soon after its call. */
+	const struct mark *mark = mark_of(translator, record->correlation);
+
+	/* If its call has yet to come, that is open now. */
 	if (!event.start_ns)
-		event.start_ns = MAX(translator->latest_ns, translator->opened_ns);
+		event.start_ns = mark->time_ns && mark->correlation == record->correlation
+					 ? mark->time_ns
+					 : MAX(translator->latest_ns, translator->opened_ns);
 	sink_put(translator->options.sink, &event);
 	return true;
 }

@@ -23,9 +23,9 @@ struct translator_options {
 	void *context;
 };
 
-struct translator *link_translator_new(const struct translator_options *options);
-void link_translator_free(struct translator *translator);
-DEFINE_AUTO(struct translator, link_translator_free)
+struct translator *translator_new(const struct translator_options *options);
+void translator_free(struct translator *translator);
+DEFINE_AUTO(struct translator, translator_free)
 
 /* Tells it the time. A record from well after that is invalid. */
 void translator_set_time(struct translator *translator, int64_t now_ns);
@@ -34,6 +34,9 @@ void translator_put(struct translator *translator, const struct ring_record *rec
 
 /* Delivers a call that is open as the window closes. Its own record, if one comes, is ignored. */
 void translator_clip(struct translator *translator, const struct record_call *call);
+
+/* Takes note of a call that has begun, for the status's first call. */
+void translator_note_call(struct translator *translator, int64_t start_ns);
 
 /* A change of state that the agent could not report itself. */
 void translator_enter(struct translator *translator, enum link_state state, int64_t time_ns,
