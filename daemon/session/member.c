@@ -51,6 +51,14 @@ struct member {
 	int64_t end_ns;
 };
 
+/* It may be dated from the start of tracing, which can be uncovered, or analysed by now. */
+static void clip_start(const struct member *member, struct event *call)
+{
+	int64_t earliest_ns = MAX(member->stage->horizon_ns, member->edge.open_ns);
+
+	call->start_ns = MAX(call->start_ns, MIN(earliest_ns, call->end_ns));
+}
+
 static void put_event(struct sink *sink, const struct event *event)
 {
 	struct member *member = CONTAINER_OF(sink, struct member, sink);
@@ -58,9 +66,8 @@ static void put_event(struct sink *sink, const struct event *event)
 
 	if (member->edge.traced_ns)
 		edge_observe(&member->edge, &seen);
-	/* Such a call is dated from the start of tracing, which may have been analysed by now. */
 	if (seen.kind == EVENT_CALL && (seen.flags & FLAG_CLIPPED))
-		seen.start_ns = MAX(seen.start_ns, MIN(member->stage->horizon_ns, seen.end_ns));
+		clip_start(member, &seen);
 	if (seen.stack && member->listing)
 		listing_note(member->listing, seen.stack, seen.kind == EVENT_CALL);
 	sink_put(member->stage->options.sink, &seen);
@@ -89,24 +96,37 @@ static char *reason_for(const struct member *member, enum level level)
 	return NULL;
 }
 
+/* Has the window begin by @at_ns, unless it is too late to move it. Returns the time covered. */
+static int64_t open_window(struct stage *stage, int64_t at_ns)
+{
+	int64_t duration_ns = stage->options.duration_ns;
+
+	if (stage->start_ns && (at_ns >= stage->start_ns || stage->closed ||
+				(duration_ns && at_ns + duration_ns < monotonic_ns())))
+		return MAX(at_ns, stage->start_ns);
+	if (stage->closed && at_ns >= stage->end_ns)
+		return at_ns;
+
+	stage->start_ns = at_ns;
+	if (duration_ns)
+		stage->end_ns = MIN(at_ns + duration_ns, stage->end_ns ?: INT64_MAX);
+	return at_ns;
+}
+
 /* Changes the level at @at_ns, or as near to that as the stream allows. Returns the time taken. */
 static int64_t cover(struct member *member, enum level level, int64_t at_ns)
 {
 	struct stage *stage = member->stage;
 
-	at_ns = MAX(MAX(at_ns, member->level_ns), MAX(stage->start_ns, stage->horizon_ns));
+	at_ns = MAX(MAX(at_ns, member->level_ns), stage->horizon_ns);
+	if (level != LEVEL_NONE)
+		at_ns = open_window(stage, at_ns);
 	if (stage->end_ns && at_ns >= stage->end_ns) {
 		at_ns = stage->end_ns;
 		level = LEVEL_NONE;
 	}
 	if (level == LEVEL_NONE && member->level == LEVEL_NONE)
 		return at_ns;
-	if (!stage->start_ns) {
-		stage->start_ns = at_ns;
-		if (stage->options.duration_ns)
-			stage->end_ns = MIN(at_ns + stage->options.duration_ns,
-					    stage->end_ns ? stage->end_ns : INT64_MAX);
-	}
 
 	AUTO_FREE char *reason = reason_for(member, level);
 	sink_put(stage->options.sink,
@@ -141,8 +161,11 @@ static void open_edge(struct member *member, int64_t now_ns)
 
 	if (!edge->traced_ns || edge->open_ns)
 		return;
-	if (member->phase == PHASE_AGENT && link_status(member->link)->first_call_ns)
-		edge->first_call_ns = link_status(member->link)->first_call_ns;
+	/* The agent tells of a call that is still open, too. */
+	int64_t call_ns =
+		member->phase == PHASE_AGENT ? link_status(member->link)->first_call_ns : 0;
+	if (call_ns && (!edge->first_call_ns || call_ns < edge->first_call_ns))
+		edge->first_call_ns = call_ns;
 
 	int64_t at_ns = edge_opening(edge, now_ns);
 	if (at_ns)

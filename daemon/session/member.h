@@ -17,6 +17,7 @@ struct stage {
 	char why_no_ebpf[512]; /* a clause with the remedy, unless @ebpf */
 	/* The window, which the first member to be covered opens. Each is 0 until it is known. */
 	int64_t start_ns, end_ns;
+	bool closed;	    /* its end has been reached */
 	int64_t horizon_ns; /* the last one sent */
 };
 

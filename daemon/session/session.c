@@ -168,6 +168,7 @@ static void scan(struct session *session, int64_t now_ns)
 static void close_window(struct session *session, int64_t end_ns)
 {
 	session->stage.end_ns = end_ns;
+	session->stage.closed = true;
 	session->status.state = SESSION_STOPPING;
 	vec_foreach(relative, &session->family.relatives)
 		if ((*relative)->member)
