@@ -122,7 +122,8 @@ static struct code *generation_find(const struct generation *generation,
 				    const struct python_frame *frame)
 {
 	uint64_t number = map_get(&generation->by_key, code_key(frame->code, frame->tag));
-	struct code *code = number ? generation->codes.items[number - 1] : NULL;
+	struct code *code =
+		number && generation->codes.items ? generation->codes.items[number - 1] : NULL;
 
 	return code && code->address == frame->code && code->tag == frame->tag ? code : NULL;
 }

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Runs in the virtual machine: samples programs, and copies the events to the second serial port."""
+"""Runs in the virtual machine: samples programs, and copies the events to a serial port."""
 
 import os
 import sys

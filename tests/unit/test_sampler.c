@@ -2,6 +2,7 @@
 #include <criterion/criterion.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>
+#include <time.h>
 
 #include "daemon/sampler/probes.h"
 #include "daemon/sampler/unwind.h"
