@@ -47,20 +47,29 @@ struct parts {
 	bool musl, second_libc;
 };
 
-static uint64_t entry_address(const struct target *target)
+/* What the kernel told the program as it started. All zero in the middle of an exec. */
+struct beginning {
+	uint64_t entry, loader;
+};
+
+static struct beginning read_beginning(const struct target *target)
 {
+	struct beginning found = {0};
 	size_t size = 0;
 	AUTO_FREE uint64_t *pairs = (void *)target_read_proc(target, "auxv", &size);
 
-	for (size_t i = 0; pairs && i + 1 < size / sizeof(*pairs); i += 2)
+	for (size_t i = 0; pairs && i + 1 < size / sizeof(*pairs); i += 2) {
 		if (pairs[i] == AT_ENTRY)
-			return pairs[i + 1];
-	return 0;
+			found.entry = pairs[i + 1];
+		else if (pairs[i] == AT_BASE)
+			found.loader = pairs[i + 1];
+	}
+	return found;
 }
 
-static struct parts find_parts(const struct target *target, const struct maps *maps)
+static struct parts find_parts(const struct maps *maps, uint64_t entry_address)
 {
-	const struct mapping *entry = maps_at(maps, entry_address(target));
+	const struct mapping *entry = maps_at(maps, entry_address);
 	struct parts parts = {0};
 
 	for (const struct mapping *image = NULL; (image = maps_next_image(maps, image));) {
@@ -144,10 +153,11 @@ static void find_functions(const struct image *libc, const struct image *libdl, 
 int glibc_find(const struct target *target, const struct maps *maps, struct glibc *ret_glibc,
 	       struct error *err)
 {
-	struct parts parts = find_parts(target, maps);
+	struct beginning beginning = read_beginning(target);
+	struct parts parts = find_parts(maps, beginning.entry);
 	if (parts.musl)
 		return refuse(target, "it uses musl", err);
-	if (!parts.loader && entry_address(target))
+	if (!parts.loader && beginning.entry && !beginning.loader)
 		return refuse(target, "it is linked statically", err);
 	if (!parts.loader || !parts.libc)
 		return still_starting(target, err);

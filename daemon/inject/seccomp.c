@@ -28,6 +28,7 @@ static const struct {
 	CALL(futex), CALL(getpid), CALL(gettid), CALL(rt_sigreturn), CALL(rt_sigprocmask),
 	CALL(rt_sigaction), CALL(clone), CALL(clone3), CALL(set_robust_list), CALL(rseq),
 	CALL(ftruncate), CALL(fcntl), CALL(prctl), CALL(clock_nanosleep), CALL(restart_syscall),
+	CALL(clock_gettime), CALL(tgkill), CALL(sched_yield),
 };
 /* clang-format on */
 

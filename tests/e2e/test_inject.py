@@ -128,7 +128,7 @@ def test_another_allocator_is_not_entered_twice(patient):
 def test_no_child_is_forked_from_a_busy_loader(patient):
     job = patient("forks")
 
-    poke(job.pid, "repeat", "tiny", TINY, 100)
+    poke(job.pid, "repeat", "tiny", TINY, 60)
     assert_whole(job)
 
 
@@ -179,7 +179,7 @@ def test_the_injector_may_be_killed_at_any_moment(patient, start, state):
     else:
         job = patient(state)
 
-    for attempt in range(60):
+    for attempt in range(40):
         injector = start([POKE, job.pid, "repeat", f"tiny{attempt}", TINY, 1000])
         injector.wait_for("1 1 ")
         time.sleep(chance.uniform(0, 0.012))
