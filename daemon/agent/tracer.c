@@ -216,12 +216,13 @@ static void keep_tracing(int64_t now_ns)
 {
 	if (!tracer.told_devices)
 		tracer.told_devices = activity_describe_devices();
-	if (taken_over(now_ns))
-		return step_aside();
-	if (now_ns - tracer.flushed_ns >= FLUSH_PERIOD_NS) {
+	/* Records on a new clock must not reach the daemon before that clock's rate does. */
+	if (clock_changed(now_ns) || now_ns - tracer.flushed_ns >= FLUSH_PERIOD_NS) {
 		tracer.flushed_ns = now_ns;
 		activity_flush(false);
 	}
+	if (taken_over(now_ns))
+		return step_aside();
 	if (now_ns - tracer.reaped_ns >= SECOND) {
 		tracer.reaped_ns = now_ns;
 		calls_reap_threads();

@@ -38,7 +38,10 @@ PYTHON_INLINE const char *python_view(struct python_reader *reader, enum python_
 PYTHON_INLINE const char *python_view(struct python_reader *reader, enum python_slot slot,
 				      uint64_t address, uint32_t size_bytes)
 {
-	(void)reader, (void)slot, (void)size_bytes;
+	(void)reader, (void)size_bytes;
+	/* A word lies inside an object, so the compiler may drop the callers' checks. */
+	if (slot == PYTHON_SLOT_WORD && !address)
+		__builtin_unreachable();
 	return (const char *)address;
 }
 #endif

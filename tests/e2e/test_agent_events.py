@@ -11,7 +11,6 @@ from agent_support import PUPPET, E, Link, Puppet, until
 from support import line_number, need_root
 from truth import Truth
 
-MS = 10**6
 # How far a device time may be off. The clocks here differ by a second, and drift 0.4 ms a second.
 CLOCK_ERROR_NS = 20_000
 AWKWARD = {
@@ -224,10 +223,11 @@ def test_a_frozen_daemon_loses_records_and_never_blocks_the_job(traced):
 
 def test_times_stay_right_when_the_clock_becomes_the_processors(traced, log):
     puppet, link = traced()
-    puppet.do("use_processor_clock", "keep_stepping")
-    changed_ns = Truth(log).calls[-1].start_ns
-    link.wait_for_event(lambda e: e.kind == E.EVENT_OPERATION and e.start > changed_ns + 500 * MS)
-    puppet.do("rest")
+    puppet.do("use_processor_clock")
+    # One at a time, each waits for a flush, so that together they outlast the agent's suspicion.
+    for _ in range(12):
+        puppet.do("step")
+        link.wait_for_event(lambda event: event.kind == E.EVENT_OPERATION)
 
     assert link.ask("R").state == "idle"
     assert_operations_match(link, Truth(log).ops)

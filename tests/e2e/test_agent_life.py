@@ -218,6 +218,37 @@ def test_the_agent_samples_its_own_process(start, standby):
     puppet.finish()
 
 
+def test_a_stopped_job_does_not_hold_up_a_detach(start, standby):
+    puppet = standby("initialise")
+    link = wake(start, puppet)
+    link.trace()
+    os.kill(puppet.pid, signal.SIGSTOP)
+    os.waitpid(puppet.pid, os.WUNTRACED)
+    assert link.ask("R").state == "idle"
+    link.close()
+    os.kill(puppet.pid, signal.SIGCONT)
+
+    record_a_step(start, puppet)
+    puppet.finish()
+
+
+def test_cupti_is_loaded_if_the_job_has_none(start, standby):
+    puppet = standby("initialise_without_cupti", SIMGPU_PRELOAD=0, SIMGPU_CUDA=13)
+    maps = Path(f"/proc/{puppet.pid}/maps")
+    assert "libcupti" not in maps.read_text()
+    wake(start, puppet).trace()
+
+    assert "libcupti.so.13" in maps.read_text()
+
+
+def test_a_cupti_that_will_not_start_is_explained(start, standby):
+    puppet = standby("load_nvidias_cupti", "initialise_without_cupti", SIMGPU_PRELOAD=0)
+    status = wake(start, puppet).ask("T")
+
+    assert status.state == "failed" and "CUPTI would not start" in status.reason
+    puppet.finish()
+
+
 def test_another_subscriber_is_named(start, standby):
     puppet = standby("initialise", SIMGPU_CUPTI_TAKEN=1)
     status = wake(start, puppet).ask("T")

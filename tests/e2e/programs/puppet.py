@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from ctypes import byref, c_void_p
+from pathlib import Path
 
 MS, HOUR = 10**6, 3600 * 10**9
 cuda = runtime = None
@@ -24,6 +25,18 @@ def load():
 def initialise():
     load()
     runtime.cudaFree(None)  # the very first call
+
+
+def initialise_without_cupti():
+    library = ctypes.CDLL(f"libcudart.so.{os.environ['SIMGPU_CUDA']}")
+    return library.cudaFree(None)
+
+
+def load_nvidias_cupti():
+    """The real library, which will not start without a real driver."""
+    (path,) = Path(sys.prefix).glob("lib/*/site-packages/nvidia/*/lib/libcupti.so.*")
+    # Not through CDLL, which the simulator points at its own.
+    ctypes.CDLL(None).dlopen(bytes(path), os.RTLD_NOW)
 
 
 def step():
