@@ -66,3 +66,9 @@ static inline int64_t stack_wall_ns(const Gpusampd__StackTime *row)
 	return stack_blocked_ns(row) + row->cuda_call_ns + row->cpu_ns + stack_off_cpu_ns(row) +
 	       row->undetermined_ns;
 }
+
+static inline int64_t thread_wall_ns(const Gpusampd__ThreadTime *time)
+{
+	return time->blocked_ns + time->cuda_call_ns + time->cpu_ns + time->off_cpu_ns +
+	       time->undetermined_ns + time->lent_ns;
+}

@@ -57,8 +57,7 @@ char *text_to_utf8(const char *text, size_t size_bytes, size_t limit_bytes)
 	return copy;
 }
 
-/* C0 and C1 controls, and the marks that reorder the text around them. */
-static bool steers_terminal(uint32_t character)
+bool text_steers_terminal(uint32_t character)
 {
 	return character < 0x20 || (character >= 0x7f && character < 0xa0) ||
 	       (character >= 0x2028 && character <= 0x202e) ||
@@ -74,7 +73,7 @@ void text_make_printable(char *text)
 		uint32_t character = 0;
 		size_t length = text_decode(text, end - text, &character);
 
-		if (steers_terminal(character)) {
+		if (text_steers_terminal(character)) {
 			*out++ = character == '\t' ? ' ' : '?';
 		} else {
 			memmove(out, text, length);

@@ -17,6 +17,9 @@ size_t text_decode(const char *text, size_t size_bytes, uint32_t *ret_character)
  */
 char *text_to_utf8(const char *text, size_t size_bytes, size_t limit_bytes);
 
+/* C0 and C1 controls, and the marks that reorder the text around them. */
+bool text_steers_terminal(uint32_t character);
+
 /* Replaces, in place, each tab with a space and whatever could steer a terminal with '?'. */
 void text_make_printable(char *text);
 

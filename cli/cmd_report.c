@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: Apache-2.0
+/* gpusampd report: explains recordings and PyTorch profiler traces. */
+#include "cli/command.h"
+#include "cli/load.h"
+#include "cli/show.h"
+
+extern const struct command report_command;
+
+static int run_report(int argc, char **argv)
+{
+	static const struct option long_options[] = {
+		SHOW_LONG_OPTIONS, {"help", no_argument, NULL, 'h'}, {0}};
+	__attribute__((cleanup(show_options_free))) struct show_options show = {0};
+	struct error err = {0};
+
+	for (int option; (option = getopt_long(argc, argv, ":h", long_options, NULL)) != -1;) {
+		if (option == 'h')
+			return command_help(&report_command);
+
+		int rc = show_take_option(&show, option, optarg, &err);
+		if (rc < 0)
+			return command_misuse(&report_command, "%s", err.message);
+		if (rc == 0)
+			return command_bad_option(&report_command, option, argv);
+	}
+	if (optind == argc)
+		return command_misuse(&report_command,
+				      "report needs a recording or a PyTorch profiler trace");
+
+	AUTO(catalog_free) struct catalog *catalog = catalog_new();
+	AUTO(tally_free) struct tally *tally = tally_new();
+	if (load_tally(argv + optind, argc - optind, catalog, &show.rules, tally, &err) < 0)
+		return command_fail(&err);
+
+	show_report(stdout, catalog, tally, &show);
+	return 0;
+}
+
+const struct command report_command = {
+	.name = "report",
+	.summary = "explain a recording or a PyTorch profiler trace",
+	.help = "Examples:\n"
+		"  gpusampd report run.gsp                 the verdict, the findings and the lines\n"
+		"  gpusampd report trace.json.gz --json    the same for a torch.profiler trace, as JSON\n"
+		"  gpusampd report run.gsp --by kernel     where the GPU's time goes\n"
+		"\n"
+		"Usage: gpusampd report FILE... [OPTIONS]\n"
+		"Several files are added together. '-' is the standard input.\n"
+		"\n"
+		"Options:\n" SHOW_HELP,
+	.run = run_report,
+};

@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The report as plain text. */
+#pragma once
+
+#include <report.pb-c.h>
+#include <stdio.h>
+
+enum grouping {
+	BY_LINE,
+	BY_FUNCTION,
+	BY_OPERATOR,
+	BY_KERNEL
+};
+
+/* Tables have at most @top rows. If the report has a tree, that stands in place of the tables. */
+void text_print_report(FILE *out, const Gpusampd__Report *report, enum grouping by, int top);

@@ -1,0 +1,421 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "daemon/analysis/order.h"
+
+#include <htslib/ksort.h>
+
+/* Room for a device's clock to be off, and for links and overheads to follow their call. */
+#define MARGIN_NS (250 * MILLISECOND)
+/* A graph's operations can come in several buffers. They are all there once none came for this
+ * long. */
+#define GRAPH_QUIET_NS SECOND
+/* A call's work is taken as lost once work that its thread launched this much later has come. */
+#define OVERTAKEN_NS (3 * SECOND)
+/* A queue of 1,022 long kernels can hold work for most of this. */
+#define PATIENCE_NS (60 * SECOND)
+/* With more events than this, the oldest go on without waiting. */
+#define HELD_LIMIT 200000
+#define TIME_LIMIT_NS (INT64_C(1) << 62)
+#define DURATION_LIMIT_NS (INT64_C(1) << 55)
+
+/* An operation or a link, in the list of its call. Index 0 ends a list. */
+struct part {
+	struct event event;
+	uint32_t next;
+};
+
+struct join {
+	uint32_t parts; /* or the next free join */
+	uint32_t thread;
+	int64_t call_start_ns;
+	int64_t joined_ns; /* the horizon when its latest operation came; 0 if none has */
+};
+
+struct order {
+	struct scope *scope;
+	struct order_client *client;
+	VEC(struct event) held; /* those before @next are gone, and up to @sorted are in order */
+	size_t next, sorted;
+	VEC(struct event) loose; /* operations and links whose call has not come */
+	VEC(struct event) spare, operations;
+	VEC(struct join) joins;
+	VEC(struct part) parts;
+	uint32_t free_joins, free_parts;
+	size_t part_count;
+	struct map join_ids;	    /* by process and correlation */
+	VEC(int64_t) latest_joined; /* by thread: the start of its latest call that has work */
+	int64_t horizon_ns, loss_ns;
+};
+
+/* A total order, so that the order of arrival changes nothing. */
+static inline bool comes_before(const struct event *a, const struct event *b)
+{
+	if (a->start_ns != b->start_ns)
+		return a->start_ns < b->start_ns;
+
+	/* A window opens before, and closes after, whatever else happens at that moment. */
+	int a_turn = a->kind == EVENT_COVERAGE ? (a->type == LEVEL_NONE ? 2 : -2)
+					       : a->kind == EVENT_CALL;
+	int b_turn = b->kind == EVENT_COVERAGE ? (b->type == LEVEL_NONE ? 2 : -2)
+					       : b->kind == EVENT_CALL;
+	if (a_turn != b_turn)
+		return a_turn < b_turn;
+	if (a->end_ns != b->end_ns)
+		return a->end_ns < b->end_ns;
+	if (a->correlation != b->correlation)
+		return a->correlation < b->correlation;
+	return memcmp(a, b, offsetof(struct event, cuda_event)) < 0;
+}
+
+#define COMES_BEFORE(a, b) comes_before(&(a), &(b))
+#pragma GCC diagnostic ignored "-Wmissing-prototypes"
+typedef struct event sortable_event;
+// NOLINTNEXTLINE
+KSORT_INIT_STATIC(events, sortable_event, COMES_BEFORE)
+
+struct order *order_new(struct scope *scope, struct order_client *client)
+{
+	struct order *order = xcalloc(1, sizeof(*order));
+
+	order->scope = scope;
+	order->client = client;
+	vec_push(&order->joins, (struct join){0});
+	vec_push(&order->parts, (struct part){0});
+	return order;
+}
+
+void order_free(struct order *order)
+{
+	if (!order)
+		return;
+
+	vec_free(&order->held);
+	vec_free(&order->loose);
+	vec_free(&order->spare);
+	vec_free(&order->operations);
+	vec_free(&order->joins);
+	vec_free(&order->parts);
+	vec_free(&order->latest_joined);
+	map_free(&order->join_ids);
+	free(order);
+}
+
+static uint32_t process_of(const struct order *order, const struct event *event)
+{
+	return event_owner_is_thread(event->kind) ? scope_process_of(order->scope, event->owner)
+						  : event->owner;
+}
+
+static void sort_events(struct order *order, struct event *events, size_t count)
+{
+	if (count < 2)
+		return;
+
+	vec_reserve(&order->spare, count);
+	ks_mergesort(events, count, events, order->spare.items);
+}
+
+/* New events are mostly later than those that are held, so only the end is sorted again. */
+static void sort_held(struct order *order)
+{
+	struct event *held = order->held.items;
+	int64_t earliest_ns = INT64_MAX;
+	size_t from = order->sorted;
+
+	for (size_t i = order->sorted; i < order->held.count; i++)
+		earliest_ns = MIN(earliest_ns, held[i].start_ns);
+	while (from > order->next && held[from - 1].start_ns >= earliest_ns)
+		from--;
+	if (from < order->held.count)
+		sort_events(order, held + from, order->held.count - from);
+	order->sorted = order->held.count;
+}
+
+/* The held copy of a call keeps its join in @device, which calls do not use. */
+static void open_join(struct order *order, struct event *call)
+{
+	call->device = 0;
+	if (!call->correlation || call->type == CALL_OTHER || call->type == CALL_QUERY)
+		return;
+
+	uint32_t id = order->free_joins ?: order->joins.count;
+	struct join *join = vec_at(&order->joins, id);
+	uint32_t process = process_of(order, call);
+
+	order->free_joins = join->parts;
+	*join = (struct join){.thread = call->owner, .call_start_ns = call->start_ns};
+	call->device = id;
+	*map_at(&order->join_ids, map_key(process, call->correlation)) = id;
+	if (call->alias)
+		*map_at(&order->join_ids, map_key(process, call->alias)) = id;
+}
+
+static bool join_to_call(struct order *order, const struct event *event)
+{
+	uint32_t id = map_get(&order->join_ids, map_key(event->owner, event->correlation));
+	if (!id && event->alias)
+		id = map_get(&order->join_ids, map_key(event->owner, event->alias));
+	if (!id)
+		return false;
+
+	struct join *join = &order->joins.items[id];
+	uint32_t part_id = order->free_parts ?: order->parts.count;
+	struct part *part = vec_at(&order->parts, part_id);
+
+	order->free_parts = part->next;
+	*part = (struct part){*event, join->parts};
+	join->parts = part_id;
+	order->part_count++;
+
+	if (event->kind == EVENT_OPERATION) {
+		int64_t *latest_ns = vec_at(&order->latest_joined, join->thread);
+
+		*latest_ns = MAX(*latest_ns, join->call_start_ns);
+		join->joined_ns = MAX(order->horizon_ns, join->call_start_ns);
+	}
+	return true;
+}
+
+/* What began before @limit_ns and still has no call will never have one. */
+static void settle_loose(struct order *order, int64_t limit_ns)
+{
+	size_t kept = 0;
+
+	vec_foreach(event, &order->loose) {
+		if (join_to_call(order, event))
+			continue;
+		if (event->start_ns >= limit_ns)
+			order->loose.items[kept++] = *event;
+		else if (event->kind == EVENT_OPERATION && event->start_ns)
+			vec_push(&order->held, *event);
+	}
+	order->loose.count = kept;
+}
+
+static bool is_complete(struct order *order, const struct event *call)
+{
+	if (call->kind != EVENT_CALL || !call->device || !call_submits_work(call))
+		return true;
+
+	const struct join *join = &order->joins.items[call->device];
+	if (order->horizon_ns - call->end_ns > PATIENCE_NS)
+		return true;
+	if (!join->joined_ns)
+		return call->start_ns < order->loss_ns ||
+		       *vec_at(&order->latest_joined, call->owner) - call->start_ns > OVERTAKEN_NS;
+	if (call->type == CALL_GRAPH_LAUNCH)
+		return order->horizon_ns - join->joined_ns > GRAPH_QUIET_NS;
+
+	/* order_submissions_follow() looks this far ahead. */
+	return order->parts.items[join->parts].event.start_ns <= order->horizon_ns;
+}
+
+static void collect_operation(struct order *order, const struct event *call, struct event operation)
+{
+	int64_t early_ns = call->start_ns - operation.start_ns;
+
+	if (!operation.start_ns)
+		return;
+	if (early_ns > 0) {
+		scope_count_loss(order->scope, operation.owner, LOSS_SKEWED, 1);
+		operation.start_ns += early_ns;
+		operation.end_ns += early_ns;
+	}
+	vec_push(&order->operations, operation);
+}
+
+/* Moves the parts of @call to @operations and @link. */
+static void close_join(struct order *order, const struct event *call, struct event *link)
+{
+	struct join *join = &order->joins.items[call->device];
+	uint32_t process = process_of(order, call);
+
+	while (join->parts) {
+		uint32_t id = join->parts;
+		struct part *part = &order->parts.items[id];
+
+		if (part->event.kind == EVENT_OPERATION)
+			collect_operation(order, call, part->event);
+		else if (!link->kind || comes_before(&part->event, link))
+			*link = part->event;
+		join->parts = part->next;
+		part->next = order->free_parts;
+		order->free_parts = id;
+		order->part_count--;
+	}
+	sort_events(order, order->operations.items, order->operations.count);
+
+	const uint32_t ids[] = {call->correlation, call->alias};
+	for (size_t i = 0; i < ARRAY_SIZE(ids); i++)
+		if (ids[i] && map_get(&order->join_ids, map_key(process, ids[i])) == call->device)
+			map_remove(&order->join_ids, map_key(process, ids[i]));
+	join->parts = order->free_joins;
+	order->free_joins = call->device;
+}
+
+static void release_next(struct order *order)
+{
+	const struct event *event = &order->held.items[order->next];
+	struct event link = {0};
+
+	order->operations.count = 0;
+	if (event->kind == EVENT_CALL && event->device)
+		close_join(order, event, &link);
+
+	struct ordered ordered = {event, order->operations.items, order->operations.count,
+				  link.kind ? &link : NULL};
+	order->client->take(order->client, &ordered);
+	order->next++;
+}
+
+static size_t held_count(const struct order *order)
+{
+	return order->held.count - order->next + order->loose.count + order->part_count;
+}
+
+static void forget_released(struct order *order)
+{
+	if (order->next < order->held.count / 4)
+		return;
+
+	vec_drop(&order->held, order->next);
+	order->sorted -= order->next;
+	order->next = 0;
+}
+
+static void advance(struct order *order, int64_t horizon_ns)
+{
+	int64_t limit_ns = horizon_ns - MARGIN_NS;
+
+	settle_loose(order, limit_ns);
+	order->horizon_ns = horizon_ns;
+	sort_held(order);
+	for (; order->next < order->held.count; release_next(order)) {
+		const struct event *event = &order->held.items[order->next];
+
+		if (event->start_ns >= limit_ns || !is_complete(order, event)) {
+			limit_ns = MIN(limit_ns, event->start_ns);
+			break;
+		}
+	}
+	order->client->reach(order->client, limit_ns);
+	forget_released(order);
+}
+
+static void shrink_to(struct order *order, size_t count)
+{
+	settle_loose(order, order->loose.count > count / 2 ? INT64_MAX : 0);
+	sort_held(order);
+	while (order->next < order->held.count && held_count(order) > count)
+		release_next(order);
+	forget_released(order);
+}
+
+static bool makes_sense(const struct event *event)
+{
+	if (!event->owner || event->start_ns < 0 || event->start_ns > TIME_LIMIT_NS)
+		return false;
+	if (event_has_duration(event->kind) &&
+	    (event->end_ns < event->start_ns ||
+	     event->end_ns - event->start_ns > DURATION_LIMIT_NS))
+		return false;
+	return event->kind != EVENT_OPERATION || event->device;
+}
+
+/* A type from a newer writer becomes the nearest thing that is known. */
+static uint8_t known_type(const struct event *event)
+{
+	static const struct {
+		uint8_t count, otherwise;
+	} types[EVENT_KINDS] = {
+		[EVENT_CALL] = {CALL_TYPES, CALL_OTHER},
+		[EVENT_OPERATION] = {OPERATION_TYPES, OPERATION_KERNEL},
+		[EVENT_OVERHEAD] = {OVERHEAD_TYPES, OVERHEAD_OTHER},
+		[EVENT_STATE] = {HOST_STATES, HOST_OFF_CPU},
+		[EVENT_SAMPLE] = {HOST_EXITED, HOST_OFF_CPU},
+		[EVENT_COVERAGE] = {LEVELS, LEVEL_CPU_ONLY},
+		[EVENT_LOSS] = {LOSS_TYPES, LOSS_INVALID},
+	};
+
+	return event->type < types[event->kind].count ? event->type : types[event->kind].otherwise;
+}
+
+void order_put(struct order *order, const struct event *from)
+{
+	if (from->kind == EVENT_HORIZON) {
+		if (from->start_ns >= order->horizon_ns && from->start_ns <= TIME_LIMIT_NS)
+			advance(order, from->start_ns);
+		return;
+	}
+
+	struct event event = *from;
+	event.type = known_type(from);
+	if (!event_has_duration(event.kind))
+		event.end_ns = event.start_ns;
+
+	/* It still tells that its call need not wait any longer. */
+	if (event.kind == EVENT_OPERATION && (!event.start_ns || event.end_ns < event.start_ns)) {
+		scope_count_loss(order->scope, event.owner, LOSS_UNTIMED, 1);
+		event.start_ns = event.end_ns = 0;
+	}
+	if (!makes_sense(&event)) {
+		if (event.kind != EVENT_OVERHEAD)
+			scope_count_loss(order->scope, process_of(order, &event), LOSS_INVALID, 1);
+		return;
+	}
+
+	if (event.kind == EVENT_LOSS) {
+		scope_count_loss(order->scope, event.owner, event.type, event.amount);
+		if (event.type == LOSS_AGENT || event.type == LOSS_CUPTI)
+			order->loss_ns = MAX(order->loss_ns, event.start_ns - OVERTAKEN_NS);
+	} else if (event.kind == EVENT_OPERATION || event.kind == EVENT_LINK) {
+		if (!join_to_call(order, &event))
+			vec_push(&order->loose, event);
+	} else {
+		if (event.kind == EVENT_CALL)
+			open_join(order, &event);
+		vec_push(&order->held, event);
+	}
+	if (held_count(order) > HELD_LIMIT)
+		shrink_to(order, HELD_LIMIT * 3 / 4);
+}
+
+void order_finish(struct order *order)
+{
+	shrink_to(order, 0);
+	order->client->reach(order->client, order->horizon_ns);
+}
+
+bool order_call_has_overhead(const struct order *order, enum overhead_type type)
+{
+	const struct event *call = &order->held.items[order->next];
+	const struct event *end = order->held.items + MIN(order->sorted, order->next + 1024);
+
+	for (const struct event *event = call + 1; event < end && event->start_ns < call->end_ns;
+	     event++)
+		if (event->kind == EVENT_OVERHEAD && event->type == type &&
+		    event->owner == call->owner)
+			return true;
+	return false;
+}
+
+bool order_submissions_follow(const struct order *order, size_t count, int64_t until_ns)
+{
+	const struct event *call = &order->held.items[order->next];
+	const struct event *end = order->held.items + MIN(order->sorted, order->next + 64 * count);
+	uint32_t process = process_of(order, call);
+	int64_t seen_until_ns = call->end_ns;
+	size_t found = 0;
+
+	for (const struct event *event = call + 1; event < end; event++) {
+		if (event->start_ns >= until_ns)
+			return false;
+		if (event->kind != EVENT_CALL || process_of(order, event) != process)
+			continue;
+		found += call_submits_work(event);
+		if (found == count)
+			return true;
+		seen_until_ns = event->end_ns;
+	}
+	return (double)found * (until_ns - call->start_ns) >
+	       (double)count * MAX(seen_until_ns - call->start_ns, 100 * MILLISECOND);
+}

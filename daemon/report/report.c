@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "daemon/report/draft.h"
+
+#define JSON_SCHEMA 1
+
+static char *format_time(struct draft *draft, int64_t unix_ns)
+{
+	time_t seconds = unix_ns / SECOND;
+	struct tm parts;
+	char text[32];
+
+	strftime(text, sizeof(text), "%Y-%m-%dT%H:%M:%S", gmtime_r(&seconds, &parts));
+	return draft_format(draft, "%s.%09lldZ", text, (long long)(unix_ns % SECOND));
+}
+
+static void add_losses(struct draft *draft)
+{
+	static const struct {
+		char *kind;
+		const char *words;
+		bool is_kept;
+	} losses[LOSS_TYPES] = {
+		[LOSS_AGENT] = {"agent", "records were lost because the agent's ring was full"},
+		[LOSS_CUPTI] = {"cupti", "records were dropped by CUPTI"},
+		[LOSS_SAMPLER] = {"sampler",
+				  "samples were lost because the sampler's ring was full"},
+		[LOSS_STACK] = {"stack", "Python stacks could not be read", true},
+		[LOSS_UNTIMED] = {"untimed",
+				  "device operations had no usable timing and are left out"},
+		[LOSS_SKEWED] =
+			{"skewed",
+			 "device operations began before their launch, by the device's clock, and were moved",
+			 true},
+		[LOSS_LATE] = {"late", "records came too late to be counted in full"},
+		[LOSS_READER] = {"reader", "records were skipped because this reader was too slow"},
+		[LOSS_INVALID] = {"invalid", "records made no sense and are left out"},
+	};
+	int64_t counts[LOSS_TYPES] = {0};
+
+	rows_foreach(row, draft->sum, losses)
+		counts[row->type] += row->count;
+	draft->report->has_lost_records = true;
+	for (size_t type = 0; type < LOSS_TYPES; type++) {
+		if (!counts[type])
+			continue;
+
+		Gpusampd__Count *count = APPEND(draft, draft->report, losses, count);
+		count->kind = losses[type].kind;
+		SET(count, count, counts[type]);
+		draft->report->lost_records += losses[type].is_kept ? 0 : counts[type];
+		draft_note(draft, draft_format(draft, "%lld %s.", (long long)counts[type],
+					       losses[type].words));
+	}
+}
+
+static void add_totals(struct draft *draft)
+{
+	Gpusampd__Report *report = draft->report;
+	Gpusampd__Line total = GPUSAMPD__LINE__INIT;
+
+	SET(report, schema, JSON_SCHEMA);
+	report->start_time = format_time(draft, draft->sum->start_ns);
+	SET(report, duration_ns, draft->sum->end_ns - draft->sum->start_ns);
+	figures_write(draft, &draft->total, &total);
+	report->blocked_by_kind = total.blocked_by_kind;
+	if (total.has_blocked_ns) {
+		SET(report, blocked_ns, total.blocked_ns);
+		SET(report, waits, total.waits);
+	}
+	if (draft->knows_waits && !draft->knows_device && draft->total.copy_ns)
+		draft_note(
+			draft,
+			"At this level every copy between host and device counts as blocked, which is an upper bound.");
+}
+
+static void add_course(struct draft *draft, const struct tally *tally)
+{
+	vec_foreach(moment, &tally->moments) {
+		Gpusampd__Moment *row = APPEND(draft, draft->report, course, moment);
+
+		SET(row, offset_ns, MAX(0, moment->start_ns - tally->sum.start_ns));
+		SET(row, duration_ns, MIN(tally->moment_ns, tally->sum.end_ns - moment->start_ns));
+		if (moment->device_covered_ns > 0)
+			SET(row, gpu_busy,
+			    MIN(1, (double)moment->busy_ns / moment->device_covered_ns));
+		if (draft->knows_waits)
+			SET(row, blocked_ns, moment->blocked_ns);
+		if (moment->steps > 0) {
+			SET(row, steps, moment->steps);
+			SET(row, mean_step_ns, moment->step_ns / moment->steps);
+			SET(row, slowest_step_ns, moment->slowest_step_ns);
+		}
+	}
+}
+
+Gpusampd__Report *report_new(const struct catalog *catalog, const struct tally *tally,
+			     const struct report_options *options)
+{
+	AUTO(border_free) struct border *border = border_new(catalog, options->rules);
+	struct draft draft = {
+		.catalog = catalog,
+		.sum = &tally->sum,
+		.border = border,
+		.report = draft_new_report(),
+	};
+
+	add_level(&draft);
+	/* Steps come first, because they can move the border and tell where start-up ends. */
+	add_steps(&draft);
+	figures_collect(&draft);
+	add_totals(&draft);
+	add_processes(&draft);
+	add_lines(&draft);
+	add_kernels(&draft);
+	add_operators(&draft);
+	add_verdict(&draft);
+	add_step_figures(&draft);
+	add_wait_findings(&draft);
+	add_idle_findings(&draft);
+	SORT_BY(draft.report, findings, estimated_saving_ns);
+	add_losses(&draft);
+	if (options->with_tree)
+		add_tree(&draft);
+	if (options->with_stacks)
+		add_stacks(&draft);
+	if (options->with_course)
+		add_course(&draft, tally);
+
+	vec_free(&draft.figures);
+	vec_free(&draft.stacks);
+	vec_free(&draft.lines);
+	map_free(&draft.figure_numbers);
+	map_free(&draft.line_numbers);
+	map_free(&draft.short_names);
+	return draft.report;
+}
