@@ -179,7 +179,6 @@ static int try_image(const struct search *search, const struct mapping *first,
 	if (rc)
 		return rc;
 	find_code(search, first, &python);
-	python.this_thread_state_call = image_address(image, "PyGILState_GetThisThreadState");
 	*ret_python = python;
 	return 0;
 }

@@ -17,11 +17,10 @@ struct python_interpreter {
 	struct python_layout layout;
 
 	/* Addresses in the process. */
-	uint64_t runtime;		 /* _PyRuntime */
-	uint64_t main_interpreter;	 /* its PyInterpreterState */
-	uint64_t gil;			 /* @layout.gil_bytes long */
-	uint64_t code_start, code_end;	 /* the interpreter's own machine code */
-	uint64_t this_thread_state_call; /* PyGILState_GetThisThreadState(), 0 if not exported */
+	uint64_t runtime;	       /* _PyRuntime */
+	uint64_t main_interpreter;     /* its PyInterpreterState */
+	uint64_t gil;		       /* @layout.gil_bytes long */
+	uint64_t code_start, code_end; /* the interpreter's own machine code */
 };
 
 /*

@@ -289,13 +289,15 @@ int ebpf_probe_calls(struct ebpf *ebpf, struct sampler_process *process, bool on
 		return 0;
 	}
 
+	/* Taken first, so that nothing which the probes see is older. */
+	int64_t start_ns = monotonic_ns();
 	int rc = probes_attach(process->target, ebpf->skeleton->progs.on_enter,
 			       ebpf->skeleton->progs.on_return, ebpf->many_probes_a_link,
 			       &process->probes, err);
 
 	if (rc)
 		return rc;
-	process->probed_since_ns = monotonic_ns();
+	process->probed_since_ns = start_ns;
 	__atomic_store_n(window, ++ebpf->last_serial, __ATOMIC_RELAXED);
 	return 0;
 }

@@ -17,6 +17,8 @@
 
 #define IDLE_AFTER_ROUNDS 20
 #define IDLE_STRIDE_ROUNDS 8
+#define IDLE_STRIDE_LIMIT_ROUNDS 32
+#define IDLE_LOOKS_A_ROUND 4
 #define SCAN_NS (100 * MILLISECOND)
 #define QUEUE_DEBT_LIMIT_NS (200 * MILLISECOND)
 
@@ -175,13 +177,18 @@ void polling_round(struct sampler_process *process, bool all)
 
 	process_regain_python(process, now_ns);
 	find_new_threads(process, now_ns);
+
+	uint32_t idle_stride =
+		MAX(IDLE_STRIDE_ROUNDS,
+		    MIN(IDLE_STRIDE_LIMIT_ROUNDS, process->threads.count / IDLE_LOOKS_A_ROUND));
+
 	/* Backwards, since ending a thread moves the last one into its place. */
 	for (size_t n = process->threads.count; n--;) {
 		struct sampled_thread *thread = &process->threads.items[n];
 
 		if (!thread->rounds_left) {
 			thread->rounds_left =
-				thread->idle_rounds < IDLE_AFTER_ROUNDS ? 1 : IDLE_STRIDE_ROUNDS;
+				thread->idle_rounds < IDLE_AFTER_ROUNDS ? 1 : idle_stride;
 			thread->look_at = random() % thread->rounds_left;
 		}
 		if (--thread->rounds_left == thread->look_at)

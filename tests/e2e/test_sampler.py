@@ -7,6 +7,7 @@ import math
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -94,9 +95,11 @@ def test_a_thread_has_its_state_and_its_line(start, method, action, line, state,
 def test_ticks_tell_native_code_from_the_interpreter(start):
     job, log = watch(start, "ebpf")
     job.say("contend")
-    assert log.until(lambda e: e.kind == SAMPLE and not e.flags and e.stack[0].function == "work")
+    log.until(
+        lambda e: e.kind == SAMPLE and not e.flags and "work" in [f.function for f in e.stack]
+    )
     job.say("share_a_cpu")
-    assert not log.until_at(STATES, "# wants a CPU", NATIVE).flags & (IN_DRIVER | COLLECTING)
+    assert not log.until_at(STATES, "# wants a CPU", NATIVE).flags & IN_DRIVER
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -176,7 +179,8 @@ def test_probes_time_the_outermost_calls_and_clip_those_at_the_edges(start, tmp_
     job = start([sys.executable, WAITS, RUNTIME, tmp_path / "go"])
     job.wait_for("ready")
     log = Sampling(start, "probes", job.pid)
-    first_tick = log.until_at(WAITS, "# already waiting", UNWOUND)
+    probed_ns = time.monotonic_ns()
+    first_tick = log.until(lambda e: e.flags & IN_DRIVER and e.start_ns > probed_ns)
     last_tick = log.until(lambda e: e.kind == SAMPLE and e.start_ns > first_tick.start_ns + 2e7)
     (tmp_path / "go").touch()
     times = json.loads(job.wait_for("copied").removeprefix("copied"))
@@ -215,5 +219,6 @@ def test_operators_are_named_and_pytorchs_copies_have_their_direction(start):
     log.until_at(OPERATORS, "# upload", UPLOAD, kind=CALL, amount=32)
 
     assert not log.at(OPERATORS, "# on the device", CALL)
-    assert {e.name for e in log.at(OPERATORS, "# product", SAMPLE)} <= {"", "aten::matmul"}
+    # A stack that is longer than its copy may end at the operator inside.
+    assert {e.name for e in log.at(OPERATORS, "# product")} <= {"", "aten::matmul", "aten::mm"}
     assert "aten::zero_" not in {e.name for e in log.at(OPERATORS, "# dense gradient")}

@@ -10,6 +10,7 @@ import time
 import zlib
 
 PR_SET_NAME = 15
+PR_SET_PTRACER = 0x59616D61
 
 
 def work(count):
@@ -73,6 +74,8 @@ def replace_self():
     os.execv(sys.executable, [sys.executable, os.path.dirname(__file__) + "/frames.py"])
 
 
+# Where Yama is on, a sampler without privilege may read only those who allow it.
+ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_long(-1), 0, 0, 0)
 print("ready", flush=True)
 while name := sys.stdin.readline().strip():  # idles
     print("done", globals()[name](), flush=True)
