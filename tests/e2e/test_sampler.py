@@ -33,10 +33,11 @@ from sampling import (
     UPLOAD,
     Sampling,
 )
-from support import PROGRAMS, PYTHON, ROOT, SIMGPU, line_number, need_root
+from support import PROGRAMS, PYTHON, ROOT, SIMGPU, gpusampd, line_number, need_root, row
 
 METHODS = ["ebpf", "polling"]
 STATES = PROGRAMS / "host_states.py"
+SPLIT = PROGRAMS / "cpu_split.py"
 OPERATORS = PROGRAMS / "host_operators.py"
 WAITS = PROGRAMS / "runtime_waits.py"
 RUNTIME = ROOT / "build/tests/libcudart-waits.so"
@@ -48,13 +49,12 @@ def watch(start, method):
     return job, Sampling(start, method, job.pid)
 
 
-def assert_within_sampling_error(counts, used_ns):
+def assert_within_sampling_error(found, expected, samples):
     """Five standard deviations, which chance exceeds once in a million."""
-    total = sum(counts)
-    assert total > 100
-    for count, used in zip(counts, used_ns):
-        share = used / sum(used_ns)
-        assert abs(count / total - share) < 5 * math.sqrt(share * (1 - share) / total)
+    assert samples > 100
+    for part, expected_part in zip(found, expected):
+        share = expected_part / sum(expected)
+        assert abs(part / sum(found) - share) < 5 * math.sqrt(share * (1 - share) / samples)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -66,10 +66,27 @@ def test_cpu_time_lands_on_the_lines_that_used_it(start, method):
 
     samples = [e for e in log.events if e.kind == SAMPLE and e.type == CPU and len(e.stack) == 3]
     lines = [line_number(STATES, text) for text in ("# most", "# some", "# least")]
-    assert_within_sampling_error(
-        [sum(e.stack[1].line == n for e in samples) for n in lines], used_ns
-    )
+    counts = [sum(e.stack[1].line == n for e in samples) for n in lines]
+    assert_within_sampling_error(counts, used_ns, sum(counts))
     assert sum(e.amount for e in samples) == pytest.approx(sum(used_ns), rel=0.3)
+
+
+@pytest.mark.parametrize("options", [[], ["--no-ebpf"]], ids=METHODS)
+def test_a_report_has_the_known_split(start, options):
+    if not options:
+        need_root()
+    job = start([sys.executable, SPLIT])
+    job.wait_for("ready")
+    for seconds in (2, 8, 32):  # longer where other work leaves the job little of the CPU
+        done = gpusampd("attach", job.pid, "--json", "--duration", f"{seconds}s", *options)
+        rows = [row(json.loads(done.stdout), SPLIT, text) for text in ("# six", "# three", "# one")]
+        cpu_ns = [r.get("cpu_ns", 0) for r in rows]
+        # Polling also samples the run queue, which says nothing of the split.
+        on_cpu = sum(cpu_ns) / (sum(cpu_ns) + sum(r.get("off_cpu_ns", 0) for r in rows))
+        samples = on_cpu * sum(r.get("samples", 0) for r in rows)
+        if samples > 200:
+            break
+    assert_within_sampling_error(cpu_ns, [6, 3, 1], samples)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -54,7 +54,16 @@ def waits(out):
     os.kill(pid, 9)
 
 
+def report(out):
+    pid, _, said = spawn(sys.executable, "/programs/cpu_split.py")
+    said.readline()
+    _, _, result = spawn("/gpusampd", "attach", str(pid), "--json", "--duration", "2s")
+    out.write("report\t" + " ".join(result.read().split()) + "\n")
+    os.kill(pid, 9)
+
+
 with open("/dev/ttyS1", "w", encoding="utf-8") as port:
     for part in (frames, waits):
         port.write("part\n")
         part(port)
+    report(port)

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 from sampling import CALL, CPU, EVENTS, FRAME_CUT, IO, LOCK, SAMPLE, SLEEP, STATE, UNWOUND, Log
-from support import PROGRAMS, ROOT, missing
+from support import PROGRAMS, ROOT, missing, row
 from test_python import CHAINS, FRAMES, callers, line_number
-from test_sampler import RUNTIME, WAITS, check_copies
+from test_sampler import RUNTIME, SPLIT, WAITS, check_copies
 
 PYTHON = os.path.realpath(sys.executable)
 INIT = f"""#!/busybox sh
@@ -47,6 +47,7 @@ def initramfs(tmp_path_factory):
         shutil.copy(file, root / file[1:])
     for file in (shutil.which("busybox"), EVENTS, RUNTIME, Path(__file__).with_name("guest.py")):
         shutil.copy(file, root)
+    shutil.copy(ROOT / "build/static/gpusampd", root)
     shutil.copytree(PROGRAMS, root / "programs")
     (root / "init").write_text(INIT)
     (root / "init").chmod(0o755)
@@ -89,3 +90,8 @@ def test_frames_states_and_probes(initramfs, tmp_path, version):
     check_copies(waits, json.loads(waits.said["copied"][0]))
     assert any(event.flags & UNWOUND for event in waits.at(WAITS, "# already waiting", SAMPLE))
     assert len(waits.at(WAITS, "# already waiting", CALL)) == 1
+
+    result = json.loads(waits.said["report"][0])
+    six, three, one = (row(result, SPLIT, text) for text in ("# six", "# three", "# one"))
+    assert six["cpu_ns"] > three["cpu_ns"] > one["cpu_ns"]
+    assert six["cpu_ns"] / six["samples"] < 2e6, "these are not eBPF's ticks"

@@ -23,7 +23,7 @@ def work(count):
 def split():
     """Each round takes about as long as a sampler's period, which invites falling in step."""
     used = [0, 0, 0]
-    while sum(used) < 1_500_000_000:
+    while sum(used) < 2_000_000_000:
         used[0] += work(36_000)  # most
         used[1] += work(18_000)  # some
         used[2] += work(6_000)  # least
