@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """How the agent comes, goes and shares CUPTI. The simulated device aborts a job on any misuse."""
 
+import json
 import os
 import shutil
 import signal
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from agent_support import DRIVER, PUPPET, E, Link, Puppet, launch_environment, until
-from support import line_number, need_root
+from support import gpusampd, line_number, need_root
 
 
 @pytest.fixture
@@ -291,6 +292,10 @@ def test_torch_profiler_works_after_a_recording_and_then_keeps_cupti(start, stan
     assert int(puppet.do("torch_profile")) > 0
     status = link.ask("T")
     assert status.state == "taken" and "torch.profiler" in status.reason
+    link.close()
+    result = json.loads(gpusampd("attach", puppet.pid, "--duration", "1s", "--json").stdout)
+    assert result["level"] in ("no-inject", "cpu-only")
+    assert "torch.profiler" in result["level_reason"]
     assert int(puppet.do("torch_profile")) > 0
     puppet.finish()
 
