@@ -121,6 +121,17 @@ static void reach(struct order_client *client, int64_t now_ns)
 	analysis->now_ns = now_ns;
 }
 
+/* The pause belongs to the window, which an empty summary at its end carries that far. */
+static void end_window_in_pause(struct analysis *analysis)
+{
+	struct scope *scope = &analysis->scope;
+
+	scope->tally->sum.start_ns = analysis->now_ns - 1;
+	scope->tally->sum.end_ns = analysis->now_ns;
+	scope->client->summary(scope->client, &scope->tally->sum);
+	tally_clear(scope->tally);
+}
+
 static bool any_sees_devices(const struct scope *scope)
 {
 	vec_foreach(coverage, &scope->processes)
@@ -292,6 +303,8 @@ static void take(struct order_client *client, const struct ordered *ordered)
 	reach(client, event.start_ns);
 
 	if (event.kind == EVENT_COVERAGE) {
+		if (event.type == LEVEL_NONE && analysis->origin_ns && !analysis->covered_count)
+			end_window_in_pause(analysis);
 		set_coverage(analysis, process, event.type, event.name);
 		if (event.type != LEVEL_NONE)
 			take_early_calls(analysis, process);

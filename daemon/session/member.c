@@ -96,6 +96,19 @@ static char *reason_for(const struct member *member, enum level level)
 	return NULL;
 }
 
+static void send_coverage(const struct member *member, enum level level, int64_t at_ns)
+{
+	const struct stage *stage = member->stage;
+	AUTO_FREE char *reason = reason_for(member, level);
+
+	sink_put(stage->options.sink,
+		 &(struct event){.kind = EVENT_COVERAGE,
+				 .type = level,
+				 .owner = member->process,
+				 .start_ns = at_ns,
+				 .name = catalog_string(stage->options.catalog, reason)});
+}
+
 /* Has the window begin by @at_ns, unless it is too late to move it. Returns the time covered. */
 static int64_t open_window(struct stage *stage, int64_t at_ns)
 {
@@ -128,13 +141,7 @@ static int64_t cover(struct member *member, enum level level, int64_t at_ns)
 	if (level == LEVEL_NONE && member->level == LEVEL_NONE)
 		return at_ns;
 
-	AUTO_FREE char *reason = reason_for(member, level);
-	sink_put(stage->options.sink,
-		 &(struct event){.kind = EVENT_COVERAGE,
-				 .type = level,
-				 .owner = member->process,
-				 .start_ns = at_ns,
-				 .name = catalog_string(stage->options.catalog, reason)});
+	send_coverage(member, level, at_ns);
 	member->level = level;
 	member->level_ns = at_ns;
 	if (level != LEVEL_NONE)
@@ -430,7 +437,12 @@ void member_leave(struct member *member, int64_t end_ns)
 		link_request(member->link, LINK_RELEASE);
 	}
 	open_edge(member, INT64_MAX);
+
+	/* A window that ends in a pause has its full length all the same. */
+	bool paused = member->level == LEVEL_NONE && member->last_level != LEVEL_NONE;
 	member->end_ns = cover(member, LEVEL_NONE, end_ns);
+	if (paused && target_alive(member->relative->target) && member->stage->closed)
+		send_coverage(member, LEVEL_NONE, member->end_ns);
 	stop_sampling(member);
 	enter(member, PHASE_LEAVING);
 }
