@@ -73,7 +73,7 @@ print_table(const struct table *table, const char *heading, size_t offset, int64
 			  units_time(rest_ns).text, count - shown);
 }
 
-static void print_reason(const struct table *table, const Gpusampd__Line *row)
+const char *tables_wait_in_words(const char *wait_reason)
 {
 	static const char *const words[][2] = {
 		{"scalar_read", "reading a value from the GPU"},
@@ -86,13 +86,19 @@ static void print_reason(const struct table *table, const Gpusampd__Line *row)
 		 "waiting for room in the launch queue, as a host that runs ahead does"},
 		{"memory", "allocating or freeing memory"},
 	};
-	const Gpusampd__WaitParts *parts = row->wait_parts;
-	const char *reason = "";
-	char copied[96] = "";
 
 	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
-		if (strcmp(words[i][0], row->wait_reason) == 0)
-			reason = words[i][1];
+		if (strcmp(words[i][0], wait_reason) == 0)
+			return words[i][1];
+	return "";
+}
+
+static void print_reason(const struct table *table, const Gpusampd__Line *row)
+{
+	const Gpusampd__WaitParts *parts = row->wait_parts;
+	const char *reason = tables_wait_in_words(row->wait_reason);
+	char copied[96] = "";
+
 	if (parts && parts->transfer_ns > row->blocked_ns / 10)
 		snprintf(copied, sizeof(copied), " (%s of it in the copy itself)",
 			 units_share(parts->transfer_ns, row->blocked_ns).text);

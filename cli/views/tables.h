@@ -16,3 +16,6 @@ void tables_print_tree(const struct page *page, const Gpusampd__Report *report);
 /* A place's short name, and its source text or else its function. The caller frees it. */
 char *tables_describe(const char *file, int64_t line, const char *function, const char *source);
 #define DESCRIBE(row) tables_describe((row)->file, (row)->line, (row)->function, (row)->source)
+
+/* A line's wait_reason, such as "scalar_read", in words. */
+const char *tables_wait_in_words(const char *wait_reason);

@@ -31,7 +31,7 @@ static char *describe_devices(const Gpusampd__Report *report)
 	return xasprintf(" on %s", report->devices[0]->name ?: "a GPU");
 }
 
-static void print_opening(const struct page *page, const Gpusampd__Report *report)
+void text_print_opening(const struct page *page, const Gpusampd__Report *report)
 {
 	AUTO_FREE char *job = describe_job(report);
 	AUTO_FREE char *devices = describe_devices(report);
@@ -164,7 +164,7 @@ void text_print_report(FILE *out, const Gpusampd__Report *report, enum grouping 
 {
 	struct page page = page_open(out);
 
-	print_opening(&page, report);
+	text_print_opening(&page, report);
 	print_findings(&page, report);
 	if (report->n_tree)
 		tables_print_tree(&page, report);

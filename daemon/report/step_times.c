@@ -50,6 +50,17 @@ static int64_t quantile(Gpusampd__StepTime *const *rows, size_t row_count, int64
 	return rows[at]->total_ns / rows[at]->count;
 }
 
+static int64_t deviation_ns(Gpusampd__StepTime *const *rows, size_t row_count,
+			    const Gpusampd__Steps *steps)
+{
+	double squares = 0;
+
+	for (size_t i = 0; i < row_count; i++)
+		squares += rows[i]->count *
+			   pow((double)rows[i]->total_ns / rows[i]->count - steps->mean_ns, 2);
+	return llround(sqrt(squares / MAX(steps->count - 1, 1)));
+}
+
 static void add_slow_steps(struct draft *draft, struct loop loop)
 {
 	Gpusampd__Steps *steps = draft->report->steps;
@@ -117,6 +128,10 @@ void add_steps(struct draft *draft)
 	SET(steps, median_ns, quantile(rows.items, rows.count, count, 0.5));
 	SET(steps, p95_ns, quantile(rows.items, rows.count, count, 0.95));
 	SET(steps, mean_ns, total_ns / MAX(count, 1));
+	SET(steps, p25_ns, quantile(rows.items, rows.count, count, 0.25));
+	SET(steps, p75_ns, quantile(rows.items, rows.count, count, 0.75));
+	if (count > 1)
+		SET(steps, standard_deviation_ns, deviation_ns(rows.items, rows.count, steps));
 	if (loop.anchor)
 		steps->anchor =
 			draft_new_place(draft, border_meaning(draft->border, loop.anchor).line);
@@ -136,6 +151,7 @@ void add_step_figures(struct draft *draft)
 		return;
 
 	double count = (double)draft->steady_process_ns / steps->mean_ns;
+	SET(steps, covered_count, count);
 	SET(steps, waits_per_step, round(100 * draft->total.waits / count) / 100);
 	SET(steps, blocked_ns_per_step, llround(draft->total.blocked_ns / count));
 	if (draft->knows_device) {

@@ -87,6 +87,8 @@ static void judge(struct draft *draft, int64_t exposed_communication_ns, int64_t
 	struct label computing = units_share(draft->compute_ns, steady_ns);
 	struct label lost = units_share(best.ns, steady_ns);
 
+	SET(draft->report, steady_ns, draft->steady_ns);
+	SET(draft->report, steady_idle_ns, MAX(0, draft->steady_ns - draft->busy_ns));
 	if (draft->compute_ns >= GPU_BOUND_SHARE * steady_ns)
 		decide(draft, "gpu-bound",
 		       draft_format(draft,
