@@ -2,6 +2,8 @@
 #include "daemon/python/remote.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/uio.h>
 
@@ -36,11 +38,26 @@ void python_reader_forget(struct python_reader *reader)
 	memset(reader->page_addresses, 0, sizeof(reader->page_addresses));
 }
 
+/* Containers often filter process_vm_readv(), and still allow the same through /proc. */
+static int read_through_proc(pid_t pid, uint64_t address, void *to, size_t size_bytes)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d/mem", pid);
+
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		return errno == ENOENT || errno == ESRCH ? -ESRCH : -EPERM;
+	return pread(fd, to, size_bytes, address) == (ssize_t)size_bytes ? 0 : -EFAULT;
+}
+
 int python_read(const struct python_reader *reader, uint64_t address, void *to, size_t size_bytes)
 {
 	struct iovec local = {to, size_bytes}, remote = {(void *)address, size_bytes};
 	ssize_t read_bytes = process_vm_readv(reader->pid, &local, 1, &remote, 1, 0);
 
+	if (read_bytes < 0 && (errno == EPERM || errno == ENOSYS))
+		return read_through_proc(reader->pid, address, to, size_bytes);
 	if (read_bytes < 0)
 		return -errno;
 	return (size_t)read_bytes == size_bytes ? 0 : -EFAULT;
