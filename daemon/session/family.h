@@ -27,6 +27,7 @@ struct relative {
 	struct relative *parent; /* NULL if that is not in the family */
 	bool root;		 /* its PID was given */
 	bool gone;		 /* it has exited, or runs another program */
+	int64_t born_ns;	 /* when it was first seen */
 	enum relative_kind kind;
 	struct error refusal; /* why it is not known to be Python */
 	int refusal_rc;
@@ -48,7 +49,7 @@ struct relative {
 	/* Private. */
 	char *auxv;
 	size_t auxv_bytes;
-	int64_t born_ns, next_look_ns;
+	int64_t next_look_ns;
 	int64_t cpu_ns, cpu_read_ns;
 };
 

@@ -11,6 +11,8 @@
 /* Until there is something to record, the search for it is all that the session does. */
 #define EAGER_SCAN_PERIOD_NS (10 * MILLISECOND)
 #define SCAN_PERIOD_NS (200 * MILLISECOND)
+/* A program that links Python may never initialise it. */
+#define START_UP_PATIENCE_NS (30 * SECOND)
 #define SOURCE_SLICE_NS (5 * MILLISECOND)
 #define LAST_SOURCE_SLICE_NS (300 * MILLISECOND)
 
@@ -107,6 +109,13 @@ static void admit(struct session *session, struct relative *relative)
 	}
 }
 
+static bool is_hopeless(const struct relative *relative)
+{
+	if (relative->kind == RELATIVE_STARTING)
+		return monotonic_ns() - relative->born_ns > START_UP_PATIENCE_NS;
+	return relative->kind == RELATIVE_REFUSED && relative->refusal_rc == -ENOTSUP;
+}
+
 /* Admits one process at most, as that can take a while and the others' rings fill meanwhile. */
 static void choose_members(struct session *session)
 {
@@ -128,7 +137,7 @@ static void choose_members(struct session *session)
 			relative->recorded = false;
 		} else if (!relative->member && relative->has_agent && !relative->uses_cuda) {
 			relative->member = member_new(&session->stage, relative);
-		} else if (relative->kind == RELATIVE_REFUSED && relative->refusal_rc == -ENOTSUP) {
+		} else if (is_hopeless(relative)) {
 			refuse(session, relative, &relative->refusal);
 		}
 	}
@@ -156,6 +165,10 @@ static void scan(struct session *session, int64_t now_ns)
 		return;
 	session->next_scan_ns = now_ns + scan_period_ns(session, now_ns);
 	family_refresh(&session->family, now_ns);
+	/* After an exec, the sampler must be rid of the old program before it takes the new. */
+	vec_foreach(relative, &session->family.relatives)
+		if ((*relative)->gone && (*relative)->member)
+			member_leave((*relative)->member, now_ns);
 	if (session->status.state != SESSION_DELAYED)
 		choose_members(session);
 	if (!has_hope(session)) {
@@ -210,12 +223,12 @@ static int64_t poll_members(struct session *session, size_t *ret_members)
 		int64_t limit_ns = member_poll(relative->member, sampled_ns);
 
 		/* An agent that stood by has seen CUDA start, and the job may be a short one. */
-		if (member_is_traced(relative->member) && !relative->recorded &&
+		if (member_is_traced(relative->member) && !relative->recorded && !relative->gone &&
 		    status->state < SESSION_STOPPING)
 			admit(session, relative);
 		if (!relative->member)
 			continue;
-		if (relative->gone || !target_alive(relative->target))
+		if (!target_alive(relative->target))
 			member_leave(relative->member, monotonic_ns());
 		if (member_done(relative->member)) {
 			release(relative);
