@@ -19,7 +19,7 @@ struct segment {
 	uint32_t stack;
 	uint8_t cause;
 	bool is_sampled; /* then the stack and the cause serve only if there are no samples */
-	bool is_wait;
+	bool is_wait;	 /* for no recorded work */
 };
 
 struct sighting {
@@ -32,7 +32,8 @@ struct sighting {
 struct timeline {
 	VEC(struct segment) segments;
 	VEC(struct sighting) sightings;
-	size_t span_first; /* the first segment after the last call */
+	size_t span_first;   /* the first segment after the last call */
+	struct segment call; /* the last one */
 	int64_t call_end_ns;
 	bool call_was_wait;
 	uint32_t state_owner; /* the thread that the last segment describes */
@@ -205,7 +206,9 @@ void activity_take_call(struct activity *activity, const struct call *call, stru
 	if (timeline->segments.count)
 		close_span(timeline, call);
 	append(timeline, (struct segment){event->start_ns, call->stack, cause,
-					  .is_wait = cause == CAUSE(RESTART)});
+					  .is_wait = cause == CAUSE(RESTART) &&
+						     call->awaited_end_ns <= event->start_ns});
+	timeline->call = *vec_last(&timeline->segments);
 	timeline->span_first = timeline->segments.count;
 	timeline->call_end_ns = event->end_ns;
 	timeline->call_was_wait = call->wait == WAIT_SYNC || call->wait == WAIT_COPY;
@@ -213,11 +216,36 @@ void activity_take_call(struct activity *activity, const struct call *call, stru
 	append(timeline, after);
 }
 
+/* A thread that loses its CPU in a call returns late, which is no fault of the call. */
+static void interrupt_call(struct timeline *timeline, const struct event *state)
+{
+	struct segment piece = timeline->call;
+	size_t at = timeline->span_first;
+
+	piece.start_ns = state->start_ns;
+	if (state->type == HOST_RUN_QUEUE)
+		piece = (struct segment){state->start_ns, piece.stack, CAUSE(RUN_QUEUE), false,
+					 false};
+	if (at && timeline->segments.items[at - 1].start_ns > piece.start_ns)
+		return;
+
+	vec_push(&timeline->segments, piece);
+	struct segment *slot = &timeline->segments.items[at];
+	memmove(slot + 1, slot, (timeline->segments.count - 1 - at) * sizeof(*slot));
+	*slot = piece;
+	timeline->span_first++;
+}
+
 void activity_take_state(struct activity *activity, const struct event *state, struct actor actor)
 {
 	struct timeline *timeline = vec_at(&activity->timelines, actor.timeline);
 	bool is_own = timeline->state_owner == state->owner || !timeline->segments.count;
 
+	if (is_own && actor.is_in_call && state->type != HOST_UNDETERMINED &&
+	    state->start_ns < timeline->call_end_ns) {
+		interrupt_call(timeline, state);
+		return;
+	}
 	/* The other thread of the timeline is the one at work. */
 	if (!is_own &&
 	    (actor.is_standing_by || state->type == HOST_RUN_QUEUE || state->type == HOST_GIL ||

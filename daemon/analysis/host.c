@@ -490,7 +490,7 @@ static void give_up_sleep(struct host *host, struct map *ret_given_ns)
 
 		uint64_t *lent_ns = map_at(&host->lent_ns, key);
 		int64_t *const sleeps[] = {&row->lock_ns, &row->other_off_cpu_ns,
-					   &row->undetermined_ns};
+					   &row->undetermined_ns, &row->run_queue_ns};
 		for (size_t i = 0; i < ARRAY_SIZE(sleeps); i++) {
 			int64_t *own_ns = &caller->own_ns[sleeps[i] == &row->undetermined_ns
 								  ? SHARE_UNDETERMINED

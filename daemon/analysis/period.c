@@ -122,6 +122,22 @@ static uint32_t depth_of(const struct search *search, const struct candidate *ca
 	return search->catalog->stacks.items[candidate->stack].depth;
 }
 
+static uint64_t votes_for(const struct map *votes, const struct search *search,
+			  const struct candidate *candidate)
+{
+	return map_get(votes, map_key(search->catalog->stacks.items[candidate->stack].parent,
+				      candidate->entries.count));
+}
+
+/* A line votes for its siblings that are entered as often, give or take the window's edges. */
+static void vote(struct map *votes, const struct search *search, const struct candidate *candidate)
+{
+	for (size_t count = candidate->entries.count - 1; count <= candidate->entries.count + 1;
+	     count++)
+		++*map_at(votes,
+			  map_key(search->catalog->stacks.items[candidate->stack].parent, count));
+}
+
 /* Of the outermost lines that repeat regularly, one that keeps the pace of most of the others. */
 static struct candidate *find_any_loop(struct search *search, const struct visit *visits,
 				       size_t count)
@@ -146,23 +162,28 @@ static struct candidate *find_any_loop(struct search *search, const struct visit
 		last = visit->stack;
 	}
 
+	vec_foreach(candidate, &search->candidates)
+		vote(&votes, search, candidate);
 	vec_foreach(candidate, &search->candidates) {
-		if (candidate->entries.count >= OTHER_ENTRIES)
-			measure(candidate, span_ns);
+		if (candidate->entries.count < OTHER_ENTRIES)
+			continue;
+
+		/* Several lines of one function that run equally often are a loop, whatever its
+		 * pace. */
+		measure(candidate, span_ns);
+		candidate->is_regular |=
+			votes_for(&votes, search, candidate) >= 3 &&
+			*vec_last(&candidate->entries) - candidate->entries.items[0] > span_ns / 2;
+
 		if (candidate->is_regular)
 			least_depth = MIN(least_depth, depth_of(search, candidate));
-	}
-	vec_foreach(candidate, &search->candidates) {
-		candidate->is_regular &= depth_of(search, candidate) == least_depth;
-		for (size_t near = 0; near < 3 && candidate->is_regular; near++)
-			++*map_at(&votes, candidate->entries.count + near - 1);
 	}
 
 	struct candidate *best = NULL;
 	vec_foreach(candidate, &search->candidates)
-		if (candidate->is_regular &&
-		    (!best || map_get(&votes, candidate->entries.count) >
-				      map_get(&votes, best->entries.count)))
+		if (candidate->is_regular && depth_of(search, candidate) == least_depth &&
+		    (!best ||
+		     votes_for(&votes, search, candidate) > votes_for(&votes, search, best)))
 			best = candidate;
 	map_free(&votes);
 	return best;

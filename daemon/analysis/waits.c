@@ -7,8 +7,6 @@
  */
 #define SLOW_LAUNCH_NS (50 * MICROSECOND)
 #define DEEP_BACKLOG 800
-/* The backlog of a full queue varies by a few, since records and calls are timed apart. */
-#define BACKLOG_SLACK 8
 #define FIRST_USUAL_LAUNCH_NS (5 * MICROSECOND)
 
 /* A copy, kept until the thread's next call, which may be the sync that belongs to it. */
@@ -26,7 +24,6 @@ struct waits {
 	struct replay *replay;
 	struct blame blame;
 	int64_t usual_launch_ns;
-	size_t deepest_backlog;
 	bool driver_marks_full_queue;
 	VEC(struct last_copy) copies;
 	struct map copy_numbers; /* by thread */
@@ -141,14 +138,12 @@ static bool queue_was_full(struct waits *waits, const struct call *call, struct 
 	if (duration_ns <= 2 * waits->usual_launch_ns)
 		return false;
 
-	size_t backlog = total_backlog(waits, event->start_ns);
-	waits->deepest_backlog = MIN(MAX(waits->deepest_backlog, backlog), QUEUE_DEPTH);
 	if (stream && stream_backlog(stream, event->start_ns) >= QUEUE_DEPTH - 1)
 		return true;
 	if (duration_ns <= SLOW_LAUNCH_NS || waits->driver_marks_full_queue)
 		return false;
-	if (backlog > DEEP_BACKLOG)
-		return backlog + BACKLOG_SLACK >= waits->deepest_backlog;
+	if (total_backlog(waits, event->start_ns) > DEEP_BACKLOG)
+		return true;
 
 	/* Work from before the recording is in no backlog, so count what queues up behind this. */
 	if (!stream || stream->was_drained || !call->operation_count ||

@@ -169,9 +169,9 @@ static void add_starved_loader(struct draft *draft)
 		int64_t ns = figures_of(draft, *stack)->idle_ns[CAUSE(DATA_LOADING)];
 
 		if (ns && loop_line(draft, *stack) == worst &&
-		    (border_meaning(draft->border, *stack).inside & INSIDE_WORKER_WAIT ||
-		     stack_passes_through(draft, *stack, "", "_MultiProcessingDataLoaderIter") ||
-		     stack_passes_through(draft, *stack, "multiprocessing/", NULL)))
+		    !stack_passes_through(draft, *stack, "torch/utils/data/_utils/fetch.py",
+					  NULL) &&
+		    !stack_passes_through(draft, *stack, "", "_SingleProcessDataLoaderIter"))
 			worker_ns += ns;
 	}
 

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /* The report's lines and functions: their figures, what they waited for, and what-if. */
+#include <stdio.h>
+
 #include "daemon/report/draft.h"
 
 /* Reads of at most this size are single values. */
@@ -85,7 +87,14 @@ static char *via_name(struct draft *draft, uint32_t stack)
 {
 	uint32_t via = border_meaning(draft->border, stack).via;
 
-	return via ? draft_place(draft, via).function : NULL;
+	char *name = via ? draft_place(draft, via).function : NULL;
+	char method[64], type[64];
+
+	/* A trace has "<built-in method item of Tensor object>". */
+	if (name && sscanf(name, "<built-in method %63s of %63s object", method, type) == 2)
+		return strcmp(type, "type") ? draft_format(draft, "%s.%s", type, method)
+					    : draft_format(draft, "%s", method);
+	return name;
 }
 
 static void add_thread_times(struct draft *draft)

@@ -20,20 +20,19 @@ static void add_losses(struct draft *draft)
 		const char *words;
 		bool is_kept;
 	} losses[LOSS_TYPES] = {
-		[LOSS_AGENT] = {"agent", "records were lost because the agent's ring was full"},
-		[LOSS_CUPTI] = {"cupti", "records were dropped by CUPTI"},
-		[LOSS_SAMPLER] = {"sampler",
-				  "samples were lost because the sampler's ring was full"},
-		[LOSS_STACK] = {"stack", "Python stacks could not be read", true},
+		[LOSS_AGENT] = {"agent", "Records lost because the agent's ring was full"},
+		[LOSS_CUPTI] = {"cupti", "Records dropped by CUPTI"},
+		[LOSS_SAMPLER] = {"sampler", "Samples lost because the sampler's ring was full"},
+		[LOSS_STACK] = {"stack", "Python stacks that could not be read", true},
 		[LOSS_UNTIMED] = {"untimed",
-				  "device operations had no usable timing and are left out"},
+				  "Device operations left out for want of a usable timing"},
 		[LOSS_SKEWED] =
 			{"skewed",
-			 "device operations began before their launch, by the device's clock, and were moved",
+			 "Device operations that were moved because they began before their launch",
 			 true},
-		[LOSS_LATE] = {"late", "records came too late to be counted in full"},
-		[LOSS_READER] = {"reader", "records were skipped because this reader was too slow"},
-		[LOSS_INVALID] = {"invalid", "records made no sense and are left out"},
+		[LOSS_LATE] = {"late", "Records that came too late to be counted in full"},
+		[LOSS_READER] = {"reader", "Records skipped because this reader was too slow"},
+		[LOSS_INVALID] = {"invalid", "Records left out because they made no sense"},
 	};
 	int64_t counts[LOSS_TYPES] = {0};
 
@@ -48,8 +47,8 @@ static void add_losses(struct draft *draft)
 		count->kind = losses[type].kind;
 		SET(count, count, counts[type]);
 		draft->report->lost_records += losses[type].is_kept ? 0 : counts[type];
-		draft_note(draft, draft_format(draft, "%lld %s.", (long long)counts[type],
-					       losses[type].words));
+		draft_note(draft, draft_format(draft, "%s: %lld.", losses[type].words,
+					       (long long)counts[type]));
 	}
 }
 

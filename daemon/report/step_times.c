@@ -97,6 +97,17 @@ static void adopt_loop(struct draft *draft, uint32_t loop_stack)
 					library));
 }
 
+static bool saw_start(const struct draft *draft)
+{
+	rows_foreach(row, draft->sum, processes)
+		if ((int)row->level == LEVEL_CPU_ONLY)
+			return true;
+	rows_foreach(row, draft->sum, idles)
+		if (row->cause == CAUSE(START_UP))
+			return true;
+	return false;
+}
+
 void add_steps(struct draft *draft)
 {
 	const Gpusampd__StepTime *chosen = main_loop(draft);
@@ -139,7 +150,8 @@ void add_steps(struct draft *draft)
 
 	/* A recording that begins in the middle of the loop reaches a step within the longest one.
 	 */
-	if ((first_ns - draft->sum->start_ns) / 2 > quantile(rows.items, rows.count, count, 1))
+	if (saw_start(draft) &&
+	    (first_ns - draft->sum->start_ns) / 2 > quantile(rows.items, rows.count, count, 1))
 		draft->start_up_until_ns = first_ns;
 	vec_free(&rows);
 }

@@ -16,7 +16,7 @@ static const struct remedy {
 	{"data_dependent_shape", "data_dependent_shape",
 	 "The size of this result depends on the data, so the host must wait to learn its shape. Use a form with a fixed shape, such as torch.where or multiplying by the mask."},
 	{"upload", "blocking_copy",
-	 "Make the tensor on the GPU once, outside the loop, or copy it from pinned memory with non_blocking=True."},
+	 "Copy it from pinned memory with non_blocking=True, or if it never changes, make it on the GPU once."},
 	{"download", "blocking_copy",
 	 "Keep the result on the GPU and fetch many at once, or copy it to pinned memory with non_blocking=True and read it a step later."},
 	{"synchronize", "explicit_sync",
@@ -192,7 +192,17 @@ static void add_exposed_copy(struct draft *draft, const struct draft_line *line)
 		"Pin the host's side (pin_memory=True) and copy with non_blocking=True on a stream of its own, or keep the data on the GPU.";
 }
 
-static void examine_line(struct draft *draft, const struct draft_line *line)
+static bool waits_for_known_work(const struct draft_line *line)
+{
+	int64_t known_ns = 0;
+
+	rows_foreach(awaited, line->row, waited_for)
+		known_ns += strcmp(awaited->kind, "unknown") ? awaited->blocked_ns : 0;
+	return known_ns > line->figures.blocked_ns / 2;
+}
+
+static void examine_line(struct draft *draft, const struct draft_line *line,
+			 bool waits_cost_together)
 {
 	const Gpusampd__WhatIf *what_if = line->row->if_removed;
 	const char *setting = setting_for(draft, line);
@@ -205,12 +215,13 @@ static void examine_line(struct draft *draft, const struct draft_line *line)
 		add_exposed_copy(draft, line);
 
 	if (draft->report->n_findings == before && what_if && remedy_for(line) &&
+	    !waits_cost_together && waits_for_known_work(line) &&
 	    line->figures.blocked_ns >= (setting ? WORTHWHILE : CONSPICUOUS) * steady_ns)
 		add_harmless_wait(draft, line, setting);
 }
 
 /* Removing one of several waits only moves its time to the next. */
-static void add_waits_together(struct draft *draft)
+static bool add_waits_together(struct draft *draft)
 {
 	const Gpusampd__WhatIf *all = draft->report->if_all_removed;
 	const struct draft_line *most = NULL;
@@ -227,7 +238,7 @@ static void add_waits_together(struct draft *draft)
 	}
 	if (!all || count < 2 ||
 	    all->estimated_saving_ns - single_ns < CONSPICUOUS * draft->steady_process_ns)
-		return;
+		return false;
 
 	Gpusampd__Finding *finding =
 		finding_new(draft, "several_waits", most->frame, all->estimated_saving_ns, false);
@@ -237,6 +248,7 @@ static void add_waits_together(struct draft *draft)
 		count, units_share(single_ns, draft->steady_process_ns).text);
 	finding->advice =
 		"Remove all of the waits in a step together, so that the host can work ahead of the GPU.";
+	return true;
 }
 
 static void add_allocator_churn(struct draft *draft)
@@ -271,9 +283,9 @@ void add_wait_findings(struct draft *draft)
 	if (draft->steady_ns <= 0)
 		return;
 
+	bool waits_cost_together = add_waits_together(draft);
 	vec_foreach(line, &draft->lines)
 		if (line->frame)
-			examine_line(draft, line);
-	add_waits_together(draft);
+			examine_line(draft, line, waits_cost_together);
 	add_allocator_churn(draft);
 }
