@@ -18,17 +18,34 @@ struct lead {
 	bool sent;
 };
 
-void edge_begin(struct edge *edge, int64_t traced_ns, bool blind)
+void edge_begin(struct edge *edge, int64_t traced_ns, enum level level)
 {
 	edge_free(edge);
 	edge->traced_ns = traced_ns;
-	edge->blind = blind;
+	edge->level = level;
 }
 
 void edge_free(struct edge *edge)
 {
 	vec_free(&edge->leads);
 	*edge = (struct edge){0};
+}
+
+static bool is_blind(const struct edge *edge)
+{
+	return edge->level == LEVEL_NO_EBPF;
+}
+
+static void observe_call(struct edge *edge, const struct event *call)
+{
+	bool drains = call->type == CALL_STREAM_SYNC || call->type == CALL_DEVICE_SYNC;
+
+	if (!edge->first_call_ns || call->start_ns < edge->first_call_ns)
+		edge->first_call_ns = call->start_ns;
+	if (edge->drained_ns && !edge->resumed_ns && call->start_ns >= edge->drained_ns)
+		edge->resumed_ns = call->start_ns;
+	if (drains && !edge->drained_ns)
+		edge->drained_ns = call->end_ns;
 }
 
 static struct lead *lead_of(struct edge *edge, uint32_t thread)
@@ -43,7 +60,7 @@ static struct lead *lead_of(struct edge *edge, uint32_t thread)
 static void observe_sample(const struct edge *edge, struct lead *lead, struct event *sample)
 {
 	/* A spinning driver also reads the clock and yields, which is native code outside it. */
-	bool native = edge->blind || (sample->flags & (FLAG_NATIVE | FLAG_IN_DRIVER));
+	bool native = is_blind(edge) || (sample->flags & (FLAG_NATIVE | FLAG_IN_DRIVER));
 
 	if (sample->type != HOST_CPU || !native ||
 	    (lead->samples && sample->stack != lead->stack)) {
@@ -57,7 +74,7 @@ static void observe_sample(const struct edge *edge, struct lead *lead, struct ev
 			lead->first_spin_ns = sample->start_ns;
 		lead->last_spin_ns = sample->start_ns;
 		lead->period_ns = sample->amount;
-	} else if (edge->blind) {
+	} else if (is_blind(edge)) {
 		sample->type = HOST_UNDETERMINED;
 	}
 }
@@ -68,9 +85,8 @@ void edge_observe(struct edge *edge, struct event *event)
 		return;
 	if (event->kind != EVENT_CALL && event->start_ns < edge->traced_ns)
 		return;
-	if (event->kind == EVENT_CALL &&
-	    (!edge->first_call_ns || event->start_ns < edge->first_call_ns))
-		edge->first_call_ns = event->start_ns;
+	if (event->kind == EVENT_CALL)
+		observe_call(edge, event);
 
 	struct lead *lead = lead_of(edge, event->owner);
 	bool preempted = event->kind != EVENT_CALL && event->type == HOST_RUN_QUEUE;
@@ -88,6 +104,16 @@ int64_t edge_opening(const struct edge *edge, int64_t now_ns)
 {
 	int64_t limit_ns = edge->traced_ns + EDGE_PATIENCE_NS;
 
+	if (edge->level != LEVEL_NO_INJECT) {
+		/*
+		 * Midway, no call is in doubt for whoever compares the window with another clock. A
+		 * recording that is cut short keeps the little that it has.
+		 */
+		if (edge->resumed_ns && edge->resumed_ns <= limit_ns && now_ns != INT64_MAX)
+			return edge->drained_ns + (edge->resumed_ns - edge->drained_ns) / 2;
+		if (now_ns < limit_ns)
+			return 0;
+	}
 	if (edge->first_call_ns && edge->first_call_ns <= limit_ns)
 		return MAX(edge->first_call_ns, edge->traced_ns);
 	return now_ns >= limit_ns ? edge->traced_ns : 0;
@@ -129,7 +155,7 @@ int64_t edge_settle(struct edge *edge, int64_t complete_ns, struct sink *sink)
 	bool blind_run = false;
 
 	vec_foreach(lead, &edge->leads) {
-		blind_run |= edge->blind && lead->samples && lead->over_ns == INT64_MAX;
+		blind_run |= is_blind(edge) && lead->samples && lead->over_ns == INT64_MAX;
 		if (!is_spinning(lead))
 			continue;
 		if (lead->over_ns <= complete_ns)

@@ -3,7 +3,9 @@
  * The moment at which the calls of a process begin to be traced. A wait that is under way by then
  * has no call, and since waits spin it would pass for CPU time. So coverage opens at the first call
  * if one comes soon, and a thread that was spinning in the driver all along is given a clipped
- * sync call. No I/O and no clock. A zeroed edge is at rest.
+ * sync call. Work that was queued by then has no record either, and without one a wait in a free or
+ * in a full queue is not recognised. So where the device is traced, the best opening of all is just
+ * after the first sync, when that work is done. No I/O and no clock. A zeroed edge is at rest.
  */
 #pragma once
 
@@ -13,18 +15,20 @@
 #include "daemon/base/vec.h"
 #include "daemon/model/event.h"
 
-/* How long the first call is waited for. */
+/* How long the first call, and the first sync, are waited for. */
 #define EDGE_PATIENCE_NS (500 * MILLISECOND)
 
 struct edge {
 	int64_t traced_ns;     /* when tracing began; 0 at rest */
 	int64_t first_call_ns; /* 0 until one is seen */
+	int64_t drained_ns;    /* the end of the first sync; 0 until one is seen */
+	int64_t resumed_ns;    /* the start of the first call after that; likewise */
 	int64_t open_ns;       /* when coverage opened; 0 until it has */
-	bool blind;	       /* the samples cannot tell whether a thread is in the driver */
+	enum level level; /* without eBPF, samples cannot tell whether a thread is in the driver */
 	VEC(struct lead) leads;
 };
 
-void edge_begin(struct edge *edge, int64_t traced_ns, bool blind);
+void edge_begin(struct edge *edge, int64_t traced_ns, enum level level);
 
 /* Puts it at rest. */
 void edge_free(struct edge *edge);

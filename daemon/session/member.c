@@ -13,7 +13,8 @@
 #define AGENT_PATIENCE_NS (15 * SECOND)
 /* An agent goes a moment before its process is seen to exit or to run another program. */
 #define EXIT_PATIENCE_NS (2 * SECOND)
-#define LEAVING_PATIENCE_NS (5 * SECOND)
+#define LAST_CALL_PATIENCE_NS (500 * MILLISECOND)
+#define LEAVING_PATIENCE_NS (6 * SECOND)
 #define AGENT_POLL_PERIOD_NS (5 * MILLISECOND)
 
 /* Where the process's CUDA calls come from. */
@@ -39,7 +40,7 @@ struct member {
 	struct sampler_process *sampled;
 	struct listing *listing;
 	struct link *link;
-	bool link_tried;
+	bool link_tried, released;
 	int64_t active_ns;	/* when the agent began to trace, or 0 */
 	bool agent_waited;	/* it was in place before CUDA started */
 	char why_no_agent[768]; /* a clause with the remedy; empty while there is hope */
@@ -203,7 +204,7 @@ static void begin_agent(struct member *member, int64_t since_ns)
 		return;
 	}
 	cover(member, LEVEL_NONE, MIN(since_ns, member->relative->no_cuda_ns));
-	edge_begin(&member->edge, since_ns, !has_ebpf(member));
+	edge_begin(&member->edge, since_ns, traced_level(member));
 }
 
 static void lose_agent(struct member *member, const struct link_status *status)
@@ -254,10 +255,15 @@ static void open_link(struct member *member, bool may_inject)
 	member->link_tried = true;
 	/* A launcher is linked only so that it does not wait for us when it starts CUDA. */
 	bool trace = member->relative->kind != RELATIVE_LAUNCHER;
-	if (link_open(&options, &member->link, &err) == 0)
-		link_request(member->link, trace ? LINK_TRACE : LINK_RELEASE);
-	else if (may_inject)
-		note_no_agent(member, err.message, err.hint);
+	if (link_open(&options, &member->link, &err) < 0) {
+		if (may_inject)
+			note_no_agent(member, err.message, err.hint);
+		return;
+	}
+	link_request(member->link, trace ? LINK_TRACE : LINK_RELEASE);
+	/* Such a process makes no call until it has been asked. */
+	member->agent_waited = member->relative->has_agent && member->stage->options.launched &&
+			       !member->stage->options.delay_ns;
 }
 
 struct member *member_new(struct stage *stage, struct relative *relative)
@@ -373,7 +379,7 @@ static int switch_probes_on(struct member *member)
 	int rc = sampler_probe_calls(member->stage->sampler, member->sampled, true, NULL);
 
 	if (rc == 0)
-		edge_begin(&member->edge, monotonic_ns(), false);
+		edge_begin(&member->edge, monotonic_ns(), LEVEL_NO_INJECT);
 	return rc;
 }
 
@@ -432,10 +438,8 @@ void member_leave(struct member *member, int64_t end_ns)
 	if (member->phase >= PHASE_LEAVING)
 		return;
 
-	if (member->link) {
+	if (member->link)
 		link_drain(member->link);
-		link_request(member->link, LINK_RELEASE);
-	}
 	open_edge(member, INT64_MAX);
 
 	/* A window that ends in a pause has its full length all the same. */
@@ -449,6 +453,14 @@ void member_leave(struct member *member, int64_t end_ns)
 
 static void finish_leaving(struct member *member, int64_t now_ns)
 {
+	/* Whether a launch, a free or a copy was a wait shows only once it has returned. */
+	if (member->link && !member->released) {
+		if (link_drain(member->link) < member->end_ns &&
+		    now_ns - member->phase_ns < LAST_CALL_PATIENCE_NS)
+			return;
+		link_request(member->link, LINK_RELEASE);
+		member->released = true;
+	}
 	if (member->link && !link_settled(member->link) &&
 	    now_ns - member->phase_ns < LEAVING_PATIENCE_NS)
 		return;

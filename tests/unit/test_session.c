@@ -23,7 +23,7 @@ static struct sink sink = {keep};
 
 static void begin(void)
 {
-	edge_begin(&edge, TRACED_NS, false);
+	edge_begin(&edge, TRACED_NS, LEVEL_NO_INJECT);
 }
 
 static void end(void)
@@ -71,6 +71,22 @@ Test(edge, opens_at_a_first_call_that_comes_soon)
 	cr_assert_eq(edge.open_ns, AT(30));
 	cr_assert_eq(edge_settle(&edge, AT(900), &sink), AT(900));
 	cr_assert_eq(wait_count, 0);
+}
+
+Test(edge, with_the_agent_it_opens_once_earlier_work_has_drained)
+{
+	edge_begin(&edge, TRACED_NS, LEVEL_FULL);
+	edge_observe(&edge, &(struct event){.kind = EVENT_CALL,
+					    .type = CALL_LAUNCH,
+					    .owner = 1,
+					    .start_ns = AT(5),
+					    .end_ns = AT(6)});
+	cr_assert_eq(edge_opening(&edge, AT(20)), 0);
+	cr_assert_eq(edge_opening(&edge, AT(600)), AT(5));
+
+	call(1, 30);
+	call(1, 33);
+	cr_assert_eq(edge_opening(&edge, AT(40)), AT(32));
 }
 
 Test(edge, a_long_spin_becomes_one_clipped_wait_and_holds_the_horizon)
@@ -123,7 +139,7 @@ Test(edge, native_work_that_dips_into_the_driver_is_no_wait)
 
 Test(edge, without_ebpf_the_first_run_is_not_called_cpu_time)
 {
-	edge_begin(&edge, TRACED_NS, true);
+	edge_begin(&edge, TRACED_NS, LEVEL_NO_EBPF);
 	cr_assert_eq(sample(1, 0, 700, 7, 0), HOST_UNDETERMINED);
 	cr_assert_eq(sample(1, 700, 710, 8, 0), HOST_CPU);
 	cr_assert_eq(sample(1, 710, 720, 7, 0), HOST_CPU);
