@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <signal.h>
 
+#include "cli/live/follow.h"
 #include "cli/record/progress.h"
 #include "cli/record/record.h"
 
@@ -55,6 +56,7 @@ static int attach(const struct record_options *options, const pid_t *pids, size_
 {
 	AUTO(record_free) struct record *record = NULL;
 	struct progress progress = {0};
+	struct follower follower = {.is_wanted = !options->duration_ns && !options->show.json};
 	struct error err = {0};
 
 	catch_signals();
@@ -66,8 +68,10 @@ static int attach(const struct record_options *options, const pid_t *pids, size_
 	do {
 		if (stop_wanted)
 			session_stop(record_session(record));
-		progress_show(&progress, session_status(record_session(record)));
+		if (!follower_step(&follower, record, &options->show.rules))
+			progress_show(&progress, session_status(record_session(record)));
 	} while (record_step(record));
+	follower_close(&follower);
 	progress_clear(&progress);
 
 	bool stdout_taken = options->output && !strcmp(options->output, "-");

@@ -124,6 +124,16 @@ struct session *record_session(struct record *record)
 	return record->session;
 }
 
+const struct catalog *record_catalog(const struct record *record)
+{
+	return record->catalog;
+}
+
+const struct tally *record_tally(const struct record *record)
+{
+	return recorder_tally(record->recorder);
+}
+
 static void print_refusals(const struct session_status *status)
 {
 	struct error warning;

@@ -23,6 +23,10 @@ int record_pipe(const struct record *record);
 bool record_step(struct record *record);
 
 struct session *record_session(struct record *record);
+const struct catalog *record_catalog(const struct record *record);
+
+/* The totals so far. */
+const struct tally *record_tally(const struct record *record);
 
 /*
  * Ends the recording and prints the report to @out, and what else there is to say to standard
