@@ -178,15 +178,16 @@ void detail_print_line(const struct page *page, const struct view *view)
 	page_line(page, "%s%s%s", name, line->file[0] ? " in " : "",
 		  line->file[0] ? line->function : "");
 	print_source(page, view, line);
-	print_causes(page, line);
 	print_findings(page, view->report, line);
+	print_causes(page, line);
 	print_stacks(page, view, line);
 }
 
 void detail_print_help(const struct page *page, const struct view *view)
 {
 	static const char *const lines[] = {
-		"Figures are shares of all the time recorded so far.",
+		"The bars are the latest seconds. The table has shares of all the time so far,",
+		"in the order of the column with a star.",
 		"  BLOCKED    the host waited for the GPU on this line (not always a waste)",
 		"  WAITS      how often it did",
 		"  GPU TIME   the GPU ran work that this line launched",

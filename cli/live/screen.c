@@ -16,7 +16,7 @@
 #define LEAST_ROWS 8
 /* The rows that the list keeps, however much else there is to say. */
 #define LIST_ROWS 6
-#define HISTORY_MARGIN 19
+#define HISTORY_MARGIN 23
 
 enum colour {
 	COLOUR_WARM = 1,
@@ -173,7 +173,7 @@ static void draw_history(struct pen *pen)
 		for (size_t i = 0; i < count; i++)
 			put(tint(view, COLOUR_COOL), "%s",
 			    mark(view, moments[i]->has_gpu_busy, moments[i]->gpu_busy));
-		put(A_NORMAL, " %s%s", units_share(last_busy->gpu_busy, 1).text, scope);
+		put(A_NORMAL, " now %s%s", units_share(last_busy->gpu_busy, 1).text, scope);
 	}
 	if (last_step && new_row(pen)) {
 		put(A_NORMAL, "Step time ");
@@ -181,7 +181,7 @@ static void draw_history(struct pen *pen)
 			put(tint(view, COLOUR_COOL), "%s",
 			    mark(view, moments[i]->has_steps,
 				 (double)moments[i]->mean_step_ns / longest_ns));
-		put(A_NORMAL, " %s%s", units_time(last_step->mean_step_ns).text, scope);
+		put(A_NORMAL, " now %s%s", units_time(last_step->mean_step_ns).text, scope);
 	}
 }
 

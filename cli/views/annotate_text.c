@@ -171,7 +171,12 @@ static void explain_wait(const struct sheet *sheet, const Gpusampd__Line *line)
 {
 	AUTO_FREE char *awaited = describe_awaited(line);
 	AUTO_FREE char *removal = NULL;
+	char round_trip[96] = "";
 
+	if (line->wait_parts && line->wait_parts->round_trip_ns > line->blocked_ns / 5)
+		snprintf(round_trip, sizeof(round_trip),
+			 " %s of that is the round trip to the GPU and back.",
+			 units_share(line->wait_parts->round_trip_ns, line->blocked_ns).text);
 	if (line->if_removed) {
 		const Gpusampd__Place *to = line->if_removed->moves_to;
 		AUTO_FREE char *place =
@@ -182,8 +187,9 @@ static void explain_wait(const struct sheet *sheet, const Gpusampd__Line *line)
 			units_share(line->if_removed->estimated_saving_ns, line->thread_ns).text,
 			to ? ": it moves to " : "", place ?: "");
 	}
-	page_paragraph(&sheet->page, 8, "^ Blocked %s of the time%s.%s",
-		       units_share(line->blocked_ns, line->thread_ns).text, awaited, removal ?: "");
+	page_paragraph(&sheet->page, 8, "^ Blocked %s of the time%s.%s%s",
+		       units_share(line->blocked_ns, line->thread_ns).text, awaited, round_trip,
+		       removal ?: "");
 }
 
 static void print_line(const struct sheet *sheet, const Gpusampd__Line *line)

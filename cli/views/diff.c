@@ -70,6 +70,22 @@ static double divisor_of(const Gpusampd__Report *report, bool per_step)
 	return per_step ? report->steps->covered_count : 1;
 }
 
+/* Sets a time of @to to that of @from over `divisor`, if it is known. */
+#define SCALE(to, from, field)                                                                     \
+	((to)->has_##field = (from)->has_##field, (to)->field = llround((from)->field / divisor))
+
+static Gpusampd__BlockedByKind *new_kinds(struct owned_diff *owner,
+					  const Gpusampd__BlockedByKind *totals, double divisor)
+{
+	Gpusampd__BlockedByKind *kinds = new_message(owner, &gpusampd__blocked_by_kind__descriptor);
+
+	SCALE(kinds, totals, sync);
+	SCALE(kinds, totals, copy);
+	SCALE(kinds, totals, queue_full);
+	SCALE(kinds, totals, memory);
+	return kinds;
+}
+
 static Gpusampd__DiffSide *new_side(struct owned_diff *owner, const Gpusampd__Report *report,
 				    bool per_step)
 {
@@ -85,7 +101,8 @@ static Gpusampd__DiffSide *new_side(struct owned_diff *owner, const Gpusampd__Re
 	SET(side, time_ns, per_step ? report->steps->mean_ns : report->covered_ns);
 	if (report->has_blocked_ns) {
 		SET(side, waits, hundredths(report->waits / divisor));
-		SET(side, blocked_ns, llround(report->blocked_ns / divisor));
+		SCALE(side, report, blocked_ns);
+		side->blocked_by_kind = new_kinds(owner, report->blocked_by_kind, divisor);
 	}
 	rows_foreach(row, report, lines) {
 		launches += row->launches;
@@ -109,15 +126,12 @@ static Gpusampd__DiffFigures *new_figures(struct owned_diff *owner, const Gpusam
 	SET(figures, line, row->line);
 	if (row->has_waits)
 		SET(figures, waits, hundredths(row->waits / divisor));
-#define SCALE(field)                                                                               \
-	(figures->has_##field = row->has_##field, figures->field = llround(row->field / divisor))
-	SCALE(blocked_ns);
-	SCALE(device_ns);
-	SCALE(caused_idle_ns);
-	SCALE(cuda_call_ns);
-	SCALE(cpu_ns);
-	SCALE(host_ns);
-#undef SCALE
+	SCALE(figures, row, blocked_ns);
+	SCALE(figures, row, device_ns);
+	SCALE(figures, row, caused_idle_ns);
+	SCALE(figures, row, cuda_call_ns);
+	SCALE(figures, row, cpu_ns);
+	SCALE(figures, row, host_ns);
 	return figures;
 }
 
@@ -152,6 +166,12 @@ static int most_changed_first(const void *a, const void *b)
 		       change_of(*(Gpusampd__DiffLine *const *)a));
 }
 
+static bool is_renamed(const Gpusampd__Line *before, const Gpusampd__Line *after)
+{
+	return strcmp(before->function, after->function) != 0 ||
+	       strcmp(basename(before->file), basename(after->file)) != 0;
+}
+
 static void add_lines(struct owned_diff *owner, const struct version *before,
 		      const struct version *after, bool per_step)
 {
@@ -169,10 +189,60 @@ static void add_lines(struct owned_diff *owner, const struct version *before,
 		line->before =
 			new_figures(owner, pair->before, divisor_of(before->report, per_step));
 		line->after = new_figures(owner, pair->after, divisor_of(after->report, per_step));
+		if (pair->before && is_renamed(pair->before, newest)) {
+			line->before->file = pair->before->file;
+			line->before->function = pair->before->function;
+		}
 		diff->lines[diff->n_lines++] = line;
 	}
 	qsort(diff->lines, diff->n_lines, sizeof(*diff->lines), most_changed_first);
 	vec_free(&pairs.list);
+}
+
+static int by_name(const void *a, const void *b)
+{
+	return strcmp((*(Gpusampd__DiffKernel *const *)a)->name,
+		      (*(Gpusampd__DiffKernel *const *)b)->name);
+}
+
+static int by_kernel_change(const void *left, const void *right)
+{
+	const Gpusampd__DiffKernel *a = *(Gpusampd__DiffKernel *const *)left,
+				   *b = *(Gpusampd__DiffKernel *const *)right;
+
+	return COMPARE(llabs(b->after_ns - b->before_ns), llabs(a->after_ns - a->before_ns))
+		       ?: by_name(left, right);
+}
+
+static Gpusampd__DiffKernel *add_kernel(struct owned_diff *owner, char *name)
+{
+	Gpusampd__DiffKernel *kernel = new_message(owner, &gpusampd__diff_kernel__descriptor);
+
+	kernel->name = name;
+	kernel->has_before_ns = kernel->has_after_ns = true;
+	return owner->diff.kernels[owner->diff.n_kernels++] = kernel;
+}
+
+static void add_kernels(struct owned_diff *owner, const Gpusampd__Report *before,
+			const Gpusampd__Report *after, bool per_step)
+{
+	Gpusampd__Diff *diff = &owner->diff;
+
+	diff->kernels = keep(
+		owner, xcalloc(before->n_kernels + after->n_kernels + 1, sizeof(*diff->kernels)));
+	rows_foreach(row, before, kernels)
+		add_kernel(owner, row->name)->before_ns =
+			llround(row->device_ns / divisor_of(before, per_step));
+	qsort(diff->kernels, before->n_kernels, sizeof(*diff->kernels), by_name);
+	rows_foreach(row, after, kernels) {
+		Gpusampd__DiffKernel *key = &(Gpusampd__DiffKernel){.name = row->name};
+		Gpusampd__DiffKernel **known = bsearch(&key, diff->kernels, before->n_kernels,
+						       sizeof(*diff->kernels), by_name);
+
+		(known ? *known : add_kernel(owner, row->name))->after_ns +=
+			llround(row->device_ns / divisor_of(after, per_step));
+	}
+	qsort(diff->kernels, diff->n_kernels, sizeof(*diff->kernels), by_kernel_change);
 }
 
 static Gpusampd__Place *new_place(struct owned_diff *owner, const Gpusampd__DiffLine *line,
@@ -180,10 +250,9 @@ static Gpusampd__Place *new_place(struct owned_diff *owner, const Gpusampd__Diff
 {
 	Gpusampd__Place *place = new_message(owner, &gpusampd__place__descriptor);
 
-	place->file = line->file;
-	if (figures)
-		SET(place, line, figures->line);
-	place->function = line->function;
+	place->file = figures->file ?: line->file;
+	SET(place, line, figures->line);
+	place->function = figures->function ?: line->function;
 	place->source = line->source;
 	return place;
 }
@@ -308,6 +377,8 @@ Gpusampd__Diff *diff_new(const struct version *before, const struct version *aft
 	add_lines(owner, before, after, per_step);
 	if (diff->before->has_blocked_ns && diff->after->has_blocked_ns)
 		add_moves(owner);
+	if (diff->before->has_device_ns && diff->after->has_device_ns)
+		add_kernels(owner, before->report, after->report, per_step);
 	add_notes(owner, before->report, after->report, per_step);
 	return diff;
 }

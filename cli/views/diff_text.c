@@ -129,8 +129,40 @@ static void print_count(const struct page *page, const char *name, double before
 	int decimals =
 		MAX(before, after) < 100 && (before != floor(before) || after != floor(after));
 
-	page_line(page, "%8.*f %9.*f %+10.*f  %s", decimals, before, decimals, after, decimals,
-		  after - before, name);
+	page_line(page, before == after ? "%8.*f %9.*f %10.*f  %s" : "%8.*f %9.*f %+10.*f  %s",
+		  decimals, before, decimals, after, decimals, after - before, name);
+}
+
+static void print_kinds(const struct page *page, const Gpusampd__Diff *diff)
+{
+	const Gpusampd__BlockedByKind *a = diff->before->blocked_by_kind,
+				      *b = diff->after->blocked_by_kind;
+	const struct {
+		const char *name;
+		int64_t before_ns, after_ns;
+	} kinds[] = {
+		{"  in syncs", a->sync, b->sync},
+		{"  in copies", a->copy, b->copy},
+		{"  on a full launch queue", a->queue_full, b->queue_full},
+		{"  in allocations and frees", a->memory, b->memory},
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(kinds) && a->has_memory == b->has_memory; i++)
+		if (MAX(kinds[i].before_ns, kinds[i].after_ns) > VISIBLE * diff->before->time_ns)
+			print_time(page, kinds[i].name, kinds[i].before_ns, kinds[i].after_ns);
+}
+
+static void print_kernels(const struct page *page, const Gpusampd__Diff *diff, size_t top)
+{
+	for (size_t i = 0; i < MIN(diff->n_kernels, top); i++) {
+		const Gpusampd__DiffKernel *kernel = diff->kernels[i];
+
+		if (llabs(kernel->after_ns - kernel->before_ns) <= VISIBLE * diff->before->time_ns)
+			break;
+		if (i == 0)
+			page_heading(page, "  BEFORE     AFTER     CHANGE  KERNEL OR COPY");
+		print_time(page, kernel->name, kernel->before_ns, kernel->after_ns);
+	}
 }
 
 static void print_totals(const struct page *page, const Gpusampd__Diff *diff)
@@ -142,6 +174,7 @@ static void print_totals(const struct page *page, const Gpusampd__Diff *diff)
 	print_time(page, "time", a->time_ns, b->time_ns);
 	if (a->has_blocked_ns && b->has_blocked_ns) {
 		print_time(page, "host blocked on the GPU", a->blocked_ns, b->blocked_ns);
+		print_kinds(page, diff);
 		print_count(page, "waits", a->waits, b->waits);
 	}
 	if (a->has_device_ns && b->has_device_ns) {
@@ -180,15 +213,18 @@ static void print_line(const struct page *page, const Gpusampd__DiffLine *line,
 {
 	const Gpusampd__DiffFigures *newest = line->after ?: line->before;
 	AUTO_FREE char *name = report_place_name(line->file, newest->line, line->function);
-	char history[48] = "";
+	const Gpusampd__DiffFigures *old = line->before;
+	AUTO_FREE char *history = NULL;
 
 	if (!line->after)
-		snprintf(history, sizeof(history), " (before)");
-	else if (line->before && line->before->line != newest->line)
-		snprintf(history, sizeof(history), " (was %lld)", (long long)line->before->line);
+		history = xstrdup(" (only before)");
+	else if (old && old->function && strcmp(old->function, line->function) != 0)
+		history = xasprintf(" (was %s)", old->function);
+	else if (old && old->line != newest->line)
+		history = xasprintf(" (was %lld)", (long long)old->line);
 	page_line(page, "%8s %9s %10s  %s%s  %s", cell(line->before, measure).text,
 		  cell(line->after, measure).text,
-		  signed_time(diff_change_ns(line, measure->offset)).text, name, history,
+		  signed_time(diff_change_ns(line, measure->offset)).text, name, history ?: "",
 		  line->file[0] ? line->source ?: line->function : "");
 }
 
@@ -233,6 +269,7 @@ void diff_print(FILE *out, const Gpusampd__Diff *diff, char *const names[2], siz
 	print_totals(&page, diff);
 	for (size_t i = 0; i < ARRAY_SIZE(measures); i++)
 		any_changed |= print_table(&page, diff, &measures[i], top);
+	print_kernels(&page, diff, top);
 
 	if (!any_changed || diff->n_notes)
 		fputc('\n', out);

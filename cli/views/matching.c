@@ -135,6 +135,12 @@ static bool may_pair(const struct entry *before, const struct entry *after)
 	       !after->is_taken && (!x || !y || !strcmp(x, y));
 }
 
+static void take(struct matcher *matcher, struct entry *before, struct entry *after)
+{
+	before->is_taken = after->is_taken = true;
+	vec_push(&matcher->pairs.list, (struct line_pair){before->row, after->row});
+}
+
 static void pair_group(struct matcher *matcher, struct entry *group, size_t count)
 {
 	VEC(struct candidate) candidates = {0};
@@ -148,13 +154,9 @@ static void pair_group(struct matcher *matcher, struct entry *group, size_t coun
 						 likeness_of(matcher, group + i, group + j),
 						 llabs(group[i].row->line - group[j].row->line)});
 	vec_sort(&candidates, likeliest_first);
-	vec_foreach(best, &candidates) {
-		if (!may_pair(best->before, best->after))
-			continue;
-		best->before->is_taken = best->after->is_taken = true;
-		vec_push(&matcher->pairs.list,
-			 (struct line_pair){best->before->row, best->after->row});
-	}
+	vec_foreach(best, &candidates)
+		if (may_pair(best->before, best->after))
+			take(matcher, best->before, best->after);
 	vec_free(&candidates);
 }
 
@@ -169,6 +171,22 @@ static void pair_equal_keys(struct matcher *matcher)
 			end++;
 		pair_group(matcher, entries + start, end - start);
 	}
+}
+
+/* If each of two traces has one function left, in a file that the other lacks, it was renamed. */
+static void pair_renamed_function(struct matcher *matcher)
+{
+	struct entry *left[2] = {NULL, NULL};
+
+	vec_foreach(entry, &matcher->entries) {
+		if (entry->is_taken || entry->file_is_shared || !entry->row->is_user_code)
+			continue;
+		if (left[entry->side])
+			return;
+		left[entry->side] = entry;
+	}
+	if (left[BEFORE] && left[AFTER])
+		take(matcher, left[BEFORE], left[AFTER]);
 }
 
 struct line_pairs matching_pair_lines(const struct version *before, const struct version *after)
@@ -193,6 +211,8 @@ struct line_pairs matching_pair_lines(const struct version *before, const struct
 		entry->number = entry->row->line;
 	}
 	pair_equal_keys(&matcher);
+	if (are_functions)
+		pair_renamed_function(&matcher);
 
 	vec_foreach(entry, &matcher.entries) {
 		if (!entry->is_taken)
