@@ -54,10 +54,24 @@ def waits(out):
     os.kill(pid, 9)
 
 
+def holds_bpf_link(pid):
+    """Waits until a process has attached an eBPF program, or has exited."""
+    while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG):
+        try:
+            folder = f"/proc/{pid}/fd/"
+            if any("link" in os.readlink(folder + fd) for fd in os.listdir(folder)):
+                return True
+        except FileNotFoundError:
+            pass  # closed meanwhile
+        time.sleep(0.1)
+    return False
+
+
 def report(out):
     pid, _, said = spawn(sys.executable, "/programs/cpu_split.py")
     said.readline()
-    _, _, result = spawn("/gpusampd", "attach", str(pid), "--json", "--duration", "2s")
+    profiler, _, result = spawn("/gpusampd", "attach", str(pid), "--json", "--duration", "2s")
+    out.write(f"ebpf\t{holds_bpf_link(profiler)}\n")
     out.write("report\t" + " ".join(result.read().split()) + "\n")
     os.kill(pid, 9)
 

@@ -94,4 +94,4 @@ def test_frames_states_and_probes(initramfs, tmp_path, version):
     result = json.loads(waits.said["report"][0])
     six, three, one = (row(result, SPLIT, text) for text in ("# six", "# three", "# one"))
     assert six["cpu_ns"] > three["cpu_ns"] > one["cpu_ns"]
-    assert six["cpu_ns"] / six["samples"] < 2e6, "these are not eBPF's ticks"
+    assert waits.said["ebpf"] == ["True"]
