@@ -102,13 +102,12 @@ static void print_steps(const struct page *page, const Gpusampd__Report *report)
 	}
 
 	if (steps->has_launches_per_step)
-		snprintf(launches, sizeof(launches),
-			 ", and launches %.0f operations that run for %s", steps->launches_per_step,
-			 units_time(steps->device_ns_per_step).text);
-	page_paragraph(
-		page, 0, "Steps: median %s, p95 %s. The average one waits %.3g times, for %s%s.",
-		units_time(steps->median_ns).text, units_time(steps->p95_ns).text,
-		steps->waits_per_step, units_time(steps->blocked_ns_per_step).text, launches);
+		snprintf(launches, sizeof(launches), "; launches: %.0f, which run for %s",
+			 steps->launches_per_step, units_time(steps->device_ns_per_step).text);
+	page_paragraph(page, 0, "Steps: median %s, p95 %s. Waits per step: %.4g, for %s%s.",
+		       units_time(steps->median_ns).text, units_time(steps->p95_ns).text,
+		       steps->waits_per_step, units_time(steps->blocked_ns_per_step).text,
+		       launches);
 
 	for (size_t i = 0; i < MIN(steps->n_slow, 3); i++) {
 		const Gpusampd__SlowSteps *slow = steps->slow[i];

@@ -187,7 +187,7 @@ static void visit(struct analysis *analysis, uint32_t process, const struct even
 	if (actor.timeline == scope_coverage(&analysis->scope, process)->lead_thread &&
 	    !actor.is_standing_by && (actor.stack || is_call) && (is_call || !actor.is_in_call))
 		steps_visit(analysis->processes.items[process].steps, actor.timeline,
-			    (struct visit){event->start_ns, actor.stack, is_call});
+			    event->start_ns, actor.stack, is_call);
 }
 
 static void take_call(struct analysis *analysis, const struct ordered *ordered,
@@ -202,6 +202,7 @@ static void take_call(struct analysis *analysis, const struct ordered *ordered,
 		.process = process,
 		.thread = actor.thread,
 		.stack = actor.stack,
+		.window_end_ns = ordered->window_end_ns,
 	};
 
 	replay_switch_to(waits_replay(waits), actor.timeline);
@@ -218,6 +219,7 @@ static void take_call(struct analysis *analysis, const struct ordered *ordered,
 	}
 	if (event->type != CALL_OTHER && event->type != CALL_QUERY)
 		visit(analysis, process, event, actor);
+	steps_count_call(analysis->processes.items[process].steps, &call);
 	if (analysis->scope.client->call)
 		analysis->scope.client->call(analysis->scope.client, &call);
 }
@@ -278,7 +280,9 @@ static void take_early_calls(struct analysis *analysis, uint32_t process)
 		kept->end_ns = 0;
 		call.start_ns = analysis->now_ns;
 		call.flags |= FLAG_CLIPPED | FLAG_NO_WORK;
-		take_host_event(analysis, &(struct ordered){.event = &call}, &call);
+		take_host_event(analysis,
+				&(struct ordered){.event = &call, .window_end_ns = call.end_ns},
+				&call);
 	}
 }
 

@@ -30,7 +30,8 @@ struct call {
 	uint32_t thread, stack;
 	enum wait_kind wait;
 	int64_t blocked_from_ns, blocked_until_ns;
-	bool continues_wait; /* it is the sync of a copy that was blocked already */
+	int64_t window_end_ns; /* where its process's recording stops, or else its own end */
+	bool continues_wait;   /* it is the sync of a copy that was blocked already */
 	/* The operation whose end the wait depended on last, if there was one. */
 	int64_t awaited_end_ns;
 	uint32_t awaited_correlation;

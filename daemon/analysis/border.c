@@ -19,6 +19,8 @@ enum role {
 	ROLE_WRAPPER = 1 << 10,
 	ROLE_CELL = 1 << 11,
 	ROLE_ATEN = 1 << 12,
+	ROLE_COMPILED_ENTRY = 1 << 13,
+	ROLE_GRAPH_CALL = 1 << 14,
 };
 
 struct frame_facts {
@@ -83,6 +85,9 @@ static uint16_t python_roles(const char *path, const char *qualified_name)
 		{"torch/_tensor_str.py", NULL, INSIDE_PRINTING},
 		{"torch/_dynamo/convert_frame.py", NULL, INSIDE_COMPILER},
 		{"torch/_dynamo/convert_frame.py", "_compile", INSIDE_COMPILATION},
+		{"torch/_dynamo/eval_frame.py", "compile_wrapper",
+		 ROLE_COMPILED_ENTRY | ROLE_WRAPPER},
+		{"torch/_dynamo/eval_frame.py", "_fn", ROLE_GRAPH_CALL | ROLE_WRAPPER},
 		{"torch/_inductor/compile_fx.py", NULL, INSIDE_COMPILER},
 		{"triton/compiler/compiler.py", "compile", INSIDE_COMPILER},
 		{"<frozen importlib._bootstrap>", NULL, INSIDE_IMPORT},
@@ -107,6 +112,9 @@ static uint16_t python_roles(const char *path, const char *qualified_name)
 		if ((!known[i].function || !strcmp(name, known[i].function)) &&
 		    strstr(path, known[i].file))
 			roles |= known[i].roles;
+	/* Older releases call both wrappers _fn. */
+	if (roles & ROLE_GRAPH_CALL && strstr(qualified_name, "_TorchDynamoContext"))
+		roles ^= ROLE_GRAPH_CALL | ROLE_COMPILED_ENTRY;
 	return roles;
 }
 
@@ -172,6 +180,21 @@ static struct meaning extend(struct border *border, struct meaning meaning, uint
 		meaning.via = frame;
 	}
 
+	/* Dynamo's bytecode keeps the function's file, but calls its graph from no real line of it.
+	 */
+	if (facts.roles & ROLE_COMPILED_ENTRY && !meaning.compiled_call)
+		meaning.compiled_call = meaning.line_stack;
+	if (facts.roles & ROLE_GRAPH_CALL && meaning.compiled_call &&
+	    meaning.line_stack == border->catalog->stacks.items[stack].parent) {
+		struct meaning caller = border->stacks.items[meaning.compiled_call];
+
+		meaning.via = meaning.line;
+		meaning.line = caller.line;
+		meaning.line_stack = caller.line_stack;
+		meaning.rank = caller.rank;
+		meaning.is_user_line = caller.is_user_line;
+	}
+
 	if (facts.rank > RANK_OPERATOR)
 		meaning.inside &= ~INSIDE_TORCH;
 	/* A script that does its work as it is imported has finished starting up. */
@@ -235,10 +258,12 @@ size_t border_candidates(struct border *border, uint32_t stack, uint32_t frames[
 	frames[count++] = meaning.line;
 	for (; stack != meaning.line_stack; stack = border->catalog->stacks.items[stack].parent) {
 		uint32_t frame = border->catalog->stacks.items[stack].frame;
+		bool is_new_library = facts_of(border, frame).rank == RANK_LIBRARY;
 
-		if (facts_of(border, frame).rank != RANK_LIBRARY ||
-		    (count > 1 &&
-		     same_package(module_of(border, frame), module_of(border, frames[count - 1]))))
+		for (size_t i = 1; i < count && is_new_library; i++)
+			is_new_library = !same_package(module_of(border, frame),
+						       module_of(border, frames[i]));
+		if (!is_new_library)
 			continue;
 		/* The loop is more likely in an outer library, so those replace the inner ones. */
 		if (count == BORDER_CANDIDATES)

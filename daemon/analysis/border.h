@@ -28,8 +28,10 @@ struct meaning {
 	uint32_t operator_name; /* a string: the outermost aten operator below the line, in a trace
 				 */
 	uint8_t inside;
-	uint8_t rank; /* private */
 	bool is_user_line;
+	/* Private. */
+	uint8_t rank;
+	uint32_t compiled_call; /* the line's stack where torch.compile's function was called */
 };
 
 /* Borrows both. @rules may be NULL. */
@@ -48,7 +50,7 @@ bool border_is_user(struct border *border, uint32_t frame);
  */
 const char *border_adopt_loop(struct border *border, uint32_t loop_stack);
 
-#define BORDER_CANDIDATES 3
+#define BORDER_CANDIDATES 4
 
 /* The frames that could be the line of @stack, whichever library is adopted. Returns how many. */
 size_t border_candidates(struct border *border, uint32_t stack, uint32_t frames[BORDER_CANDIDATES]);

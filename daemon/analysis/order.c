@@ -14,6 +14,7 @@
 #define PATIENCE_NS (60 * SECOND)
 /* With more events than this, the oldest go on without waiting. */
 #define HELD_LIMIT 200000
+#define STOP_LIMIT 1024
 #define TIME_LIMIT_NS (INT64_C(1) << 62)
 #define DURATION_LIMIT_NS (INT64_C(1) << 55)
 
@@ -37,6 +38,7 @@ struct order {
 	size_t next, sorted;
 	VEC(struct event) loose; /* operations and links whose call has not come */
 	VEC(struct event) spare, operations;
+	VEC(struct event) stops; /* the held events that stop a process's recording */
 	VEC(struct join) joins;
 	VEC(struct part) parts;
 	uint32_t free_joins, free_parts;
@@ -91,6 +93,7 @@ void order_free(struct order *order)
 	vec_free(&order->held);
 	vec_free(&order->loose);
 	vec_free(&order->spare);
+	vec_free(&order->stops);
 	vec_free(&order->operations);
 	vec_free(&order->joins);
 	vec_free(&order->parts);
@@ -193,6 +196,9 @@ static void settle_loose(struct order *order, int64_t limit_ns)
 
 static bool is_complete(struct order *order, const struct event *call)
 {
+	/* Until then, recording could still stop within it. */
+	if (call->kind == EVENT_CALL && call->end_ns > order->horizon_ns)
+		return false;
 	if (call->kind != EVENT_CALL || !call->device || !call_submits_work(call))
 		return true;
 
@@ -252,6 +258,22 @@ static void close_join(struct order *order, const struct event *call, struct eve
 	order->free_joins = call->device;
 }
 
+static int64_t find_window_end(struct order *order, const struct event *event)
+{
+	int64_t end_ns = event->end_ns;
+	size_t kept = 0;
+
+	vec_foreach(stop, &order->stops) {
+		if (stop->start_ns < event->start_ns)
+			continue;
+		if (stop->owner == process_of(order, event))
+			end_ns = MIN(end_ns, stop->start_ns);
+		order->stops.items[kept++] = *stop;
+	}
+	order->stops.count = kept;
+	return end_ns;
+}
+
 static void release_next(struct order *order)
 {
 	const struct event *event = &order->held.items[order->next];
@@ -262,7 +284,7 @@ static void release_next(struct order *order)
 		close_join(order, event, &link);
 
 	struct ordered ordered = {event, order->operations.items, order->operations.count,
-				  link.kind ? &link : NULL};
+				  link.kind ? &link : NULL, find_window_end(order, event)};
 	order->client->take(order->client, &ordered);
 	order->next++;
 }
@@ -373,6 +395,9 @@ void order_put(struct order *order, const struct event *from)
 	} else {
 		if (event.kind == EVENT_CALL)
 			open_join(order, &event);
+		if (event.kind == EVENT_COVERAGE && event.type == LEVEL_NONE &&
+		    order->stops.count < STOP_LIMIT)
+			vec_push(&order->stops, event);
 		vec_push(&order->held, event);
 	}
 	if (held_count(order) > HELD_LIMIT)

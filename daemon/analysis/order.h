@@ -15,6 +15,7 @@ struct ordered {
 	const struct event *operations; /* of a call, by start; never before the call's start */
 	size_t operation_count;
 	const struct event *link; /* or NULL */
+	int64_t window_end_ns;	  /* of a call: its end, or sooner if recording stops within it */
 };
 
 struct order_client {

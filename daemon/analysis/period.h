@@ -4,11 +4,17 @@
 
 #include "daemon/analysis/scope.h"
 
+/* What a process's calls have added up to. */
+struct effort {
+	int64_t waits, blocked_ns, launches, device_ns;
+};
+
 /* A thread was at @stack from @time_ns until it was next seen. */
 struct visit {
 	int64_t time_ns;
 	uint32_t stack;
 	bool is_call;
+	struct effort before;
 };
 
 struct period {

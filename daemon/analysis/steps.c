@@ -24,6 +24,7 @@ struct steps {
 	struct visit last;
 	int64_t start_ns; /* of the open step, or 0 */
 	int64_t mark_end_ns;
+	struct effort effort, effort_at_start;
 	struct profile open, usual;
 	int64_t usual_count;
 	int64_t recent_ns[RECENT_STEPS];
@@ -108,6 +109,9 @@ static uint32_t find_slow_stack(struct steps *steps, int64_t excess_ns)
 	}
 	map_free(&open_ns);
 	map_free(&usual_ns);
+	/* What calls the loop holds all of the time, and says nothing. */
+	if (catalog->stacks.items[deepest].depth < catalog->stacks.items[steps->period.loop].depth)
+		deepest = 0;
 	return unusual ?: deepest;
 }
 
@@ -130,7 +134,7 @@ static int64_t usual_length(const struct steps *steps)
 	}
 }
 
-static void end_step(struct steps *steps, int64_t end_ns)
+static void end_step(struct steps *steps, int64_t end_ns, const struct effort *effort)
 {
 	int64_t length_ns = end_ns - steps->start_ns, usual_ns = usual_length(steps);
 	bool is_slow = usual_ns && length_ns > usual_ns + usual_ns / 2;
@@ -144,6 +148,10 @@ static void end_step(struct steps *steps, int64_t end_ns)
 	row->total_ns += length_ns;
 	row->excess_ns += is_slow ? length_ns - usual_ns : 0;
 	row->last_ns = end_ns;
+	row->waits += effort->waits - steps->effort_at_start.waits;
+	row->blocked_ns += effort->blocked_ns - steps->effort_at_start.blocked_ns;
+	row->launches += effort->launches - steps->effort_at_start.launches;
+	row->device_ns += effort->device_ns - steps->effort_at_start.device_ns;
 
 	if (!is_slow) {
 		vec_foreach(stack, &steps->open.stacks)
@@ -176,7 +184,7 @@ static void end_marked_step(struct steps *steps, int64_t now_ns)
 		return;
 
 	spend_until(steps, steps->mark_end_ns);
-	end_step(steps, steps->mark_end_ns);
+	end_step(steps, steps->mark_end_ns, &steps->effort);
 	begin_step(steps, 0);
 }
 
@@ -198,8 +206,9 @@ static bool follow(struct steps *steps, struct visit visit)
 		return false;
 
 	if (steps->start_ns)
-		end_step(steps, visit.time_ns);
+		end_step(steps, visit.time_ns, &visit.before);
 	begin_step(steps, visit.time_ns);
+	steps->effort_at_start = visit.before;
 	return true;
 }
 
@@ -235,8 +244,22 @@ static void look_for_period(struct steps *steps, int64_t now_ns, bool is_last)
 	vec_drop(&steps->visits, ended);
 }
 
-void steps_visit(struct steps *steps, uint32_t thread, struct visit visit)
+void steps_count_call(struct steps *steps, const struct call *call)
 {
+	end_marked_step(steps, call->event->start_ns);
+	steps->effort.waits += call->wait && !call->continues_wait;
+	steps->effort.blocked_ns += call->blocked_until_ns - call->blocked_from_ns;
+	steps->effort.launches += call->operation_count;
+	for (size_t i = 0; i < call->operation_count; i++)
+		steps->effort.device_ns +=
+			call->operations[i].end_ns - call->operations[i].start_ns;
+}
+
+void steps_visit(struct steps *steps, uint32_t thread, int64_t time_ns, uint32_t stack,
+		 bool is_call)
+{
+	struct visit visit = {time_ns, stack, is_call, steps->effort};
+
 	end_marked_step(steps, visit.time_ns);
 	if (!steps->is_marked)
 		steps->thread = thread;
@@ -265,6 +288,7 @@ void steps_take_mark(struct steps *steps, const struct event *mark)
 	steps->mark_end_ns = mark->end_ns;
 	vec_free(&steps->visits);
 	begin_step(steps, mark->start_ns);
+	steps->effort_at_start = steps->effort;
 }
 
 void steps_pause(struct steps *steps, int64_t now_ns)

@@ -9,7 +9,11 @@ struct steps;
 struct steps *steps_new(struct scope *scope);
 void steps_free(struct steps *steps);
 
-void steps_visit(struct steps *steps, uint32_t thread, struct visit visit);
+void steps_visit(struct steps *steps, uint32_t thread, int64_t time_ns, uint32_t stack,
+		 bool is_call);
+
+/* Counts a call of any thread, after its visit. */
+void steps_count_call(struct steps *steps, const struct call *call);
 
 /* A step that the program marked. Once there is one, no others are looked for. */
 void steps_take_mark(struct steps *steps, const struct event *mark);

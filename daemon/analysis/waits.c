@@ -105,7 +105,12 @@ static int64_t unrecorded_until(const struct waits *waits, const struct point *a
 
 static void explain(struct waits *waits, struct call *call, const struct point *awaited)
 {
-	blame_wait(&waits->blame, waits->scope, call, awaited, unrecorded_until(waits, awaited));
+	struct call clipped = *call;
+
+	clipped.blocked_until_ns =
+		MAX(call->blocked_from_ns, MIN(call->blocked_until_ns, call->window_end_ns));
+	blame_wait(&waits->blame, waits->scope, &clipped, awaited,
+		   unrecorded_until(waits, awaited));
 	call->awaited_end_ns = awaited->ready_ns;
 	call->awaited_correlation = awaited->correlation;
 }
@@ -304,7 +309,7 @@ static void count_transfer(struct waits *waits, const struct call *call,
 		tally_row(waits->scope->tally, stacks, call->thread, call->stack);
 	const struct event *operation = &copy->operation;
 
-	row->transfer_ns += MAX(0, MIN(operation->end_ns, call->blocked_until_ns) -
+	row->transfer_ns += MAX(0, MIN(operation->end_ns, call->window_end_ns) -
 					   MAX(operation->start_ns, call->blocked_from_ns));
 	if (call->continues_wait)
 		return;

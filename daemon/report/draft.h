@@ -10,6 +10,8 @@
 
 #define CAUSE(name) GPUSAMPD__IDLE_TIME__CAUSE__##name
 #define CAUSES (CAUSE(PROMPT) + 1)
+/* Copies of at most this size are single values. */
+#define SCALAR_BYTES 16
 
 /* What a stack, a line or a function adds up. Only int64_t, so that they add as an array. */
 struct figures {
@@ -45,6 +47,9 @@ struct draft {
 	/* The same for the devices that do the work, with what they did in it. */
 	int64_t steady_ns, busy_ns, compute_ns, exposed_transfer_ns, idle_ns[CAUSES];
 	int64_t start_up_until_ns;
+	/* By line: whether it launches kernels, and whether it copies across the bus. */
+	struct map launches_kernels, crosses_bus;
+	bool gradients_cross_bus;
 
 	VEC(struct figures) figures; /* for the stacks that have any */
 	struct map figure_numbers;   /* by stack */
@@ -120,7 +125,7 @@ void add_lines(struct draft *draft);
 void add_kernels(struct draft *draft);
 void add_operators(struct draft *draft);
 void add_verdict(struct draft *draft);
-void add_step_figures(struct draft *draft);
+
 void add_wait_findings(struct draft *draft);
 void add_idle_findings(struct draft *draft);
 void add_tree(struct draft *draft);

@@ -38,14 +38,27 @@ const char *report_cause_in_words(const char *name)
 	return name;
 }
 
+/*
+ * A line that launches kernels and copies nothing has its tensors on the GPU, so its native code
+ * only prepares launches. An optimizer is the exception when some of its parameters are on the CPU.
+ */
+static bool works_on_gpu(const struct draft *draft, uint32_t stack)
+{
+	struct meaning meaning = border_meaning(draft->border, stack);
+
+	return map_get(&draft->launches_kernels, meaning.line) &&
+	       !map_get(&draft->crosses_bus, meaning.line) &&
+	       !(meaning.optimizer && draft->gradients_cross_bus);
+}
+
 uint32_t figures_cause_of(const struct draft *draft, const Gpusampd__IdleTime *idle)
 {
-	bool only_before_steps = idle->last_ns < draft->start_up_until_ns;
-
-	return only_before_steps && idle->cause != CAUSE(COMPILATION) &&
-			       idle->cause != CAUSE(PROMPT)
-		       ? CAUSE(START_UP)
-		       : idle->cause;
+	if (idle->last_ns < draft->start_up_until_ns && idle->cause != CAUSE(COMPILATION) &&
+	    idle->cause != CAUSE(PROMPT))
+		return CAUSE(START_UP);
+	if (idle->cause == CAUSE(CPU_OPERATOR) && works_on_gpu(draft, idle->stack))
+		return CAUSE(LAUNCH_OVERHEAD);
+	return idle->cause;
 }
 
 void figures_add(struct figures *to, const struct figures *from)
@@ -138,6 +151,16 @@ static bool sizes_result_by_data(const char *kernel)
 static void collect_work(struct draft *draft, const Gpusampd__KernelTime *row)
 {
 	struct figures *figures = figures_at(draft, row->stack);
+	struct meaning meaning = border_meaning(draft->border, row->stack);
+
+	/* Single values cross the bus for reads and for constants, wherever the tensors are. */
+	if ((int)row->type == OPERATION_KERNEL) {
+		*map_at(&draft->launches_kernels, meaning.line) = true;
+	} else if ((int)row->type <= OPERATION_DOWNLOAD &&
+		   row->bytes > SCALAR_BYTES * row->launches) {
+		*map_at(&draft->crosses_bus, meaning.line) = true;
+		draft->gradients_cross_bus |= meaning.backward != 0;
+	}
 
 	figures->launches += row->launches;
 	figures->device_ns += row->device_ns;

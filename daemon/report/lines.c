@@ -4,9 +4,6 @@
 
 #include "daemon/report/draft.h"
 
-/* Reads of at most this size are single values. */
-#define SCALAR_BYTES 16
-
 static struct draft_line *line_at(struct draft *draft, uint32_t id)
 {
 	/* A lambda or a comprehension is a frame of its own on the same line. */

@@ -113,7 +113,6 @@ Gpusampd__Report *report_new(const struct catalog *catalog, const struct tally *
 	add_kernels(&draft);
 	add_operators(&draft);
 	add_verdict(&draft);
-	add_step_figures(&draft);
 	add_wait_findings(&draft);
 	add_idle_findings(&draft);
 	SORT_BY(draft.report, findings, estimated_saving_ns);
@@ -131,5 +130,7 @@ Gpusampd__Report *report_new(const struct catalog *catalog, const struct tally *
 	map_free(&draft.figure_numbers);
 	map_free(&draft.line_numbers);
 	map_free(&draft.short_names);
+	map_free(&draft.launches_kernels);
+	map_free(&draft.crosses_bus);
 	return draft.report;
 }

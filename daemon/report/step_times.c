@@ -2,6 +2,7 @@
 /* The report's steps. */
 #include <math.h>
 
+#include "daemon/analysis/period.h"
 #include "daemon/report/draft.h"
 
 struct loop {
@@ -97,6 +98,28 @@ static void adopt_loop(struct draft *draft, uint32_t loop_stack)
 					library));
 }
 
+static void add_means(struct draft *draft, struct loop loop)
+{
+	Gpusampd__Steps *steps = draft->report->steps;
+	double count = MAX(steps->count, 1);
+	struct effort sum = {0};
+
+	rows_foreach(row, draft->sum, steps) {
+		if (!is_of(row, loop))
+			continue;
+		sum.waits += row->waits;
+		sum.blocked_ns += row->blocked_ns;
+		sum.launches += row->launches;
+		sum.device_ns += row->device_ns;
+	}
+	SET(steps, waits_per_step, round(100 * (sum.waits / count)) / 100);
+	SET(steps, blocked_ns_per_step, llround(sum.blocked_ns / count));
+	if (draft->knows_device) {
+		SET(steps, launches_per_step, round(100 * (sum.launches / count)) / 100);
+		SET(steps, device_ns_per_step, llround(sum.device_ns / count));
+	}
+}
+
 static bool saw_start(const struct draft *draft)
 {
 	rows_foreach(row, draft->sum, processes)
@@ -146,6 +169,7 @@ void add_steps(struct draft *draft)
 	if (loop.anchor)
 		steps->anchor =
 			draft_new_place(draft, border_meaning(draft->border, loop.anchor).line);
+	add_means(draft, loop);
 	add_slow_steps(draft, loop);
 
 	/* A recording that begins in the middle of the loop reaches a step within the longest one.
@@ -154,20 +178,4 @@ void add_steps(struct draft *draft)
 	    (first_ns - draft->sum->start_ns) / 2 > quantile(rows.items, rows.count, count, 1))
 		draft->start_up_until_ns = first_ns;
 	vec_free(&rows);
-}
-
-void add_step_figures(struct draft *draft)
-{
-	Gpusampd__Steps *steps = draft->report->steps;
-	if (!steps || steps->mean_ns <= 0 || draft->steady_process_ns <= 0)
-		return;
-
-	double count = (double)draft->steady_process_ns / steps->mean_ns;
-	SET(steps, covered_count, count);
-	SET(steps, waits_per_step, round(100 * draft->total.waits / count) / 100);
-	SET(steps, blocked_ns_per_step, llround(draft->total.blocked_ns / count));
-	if (draft->knows_device) {
-		SET(steps, launches_per_step, round(100 * draft->total.launches / count) / 100);
-		SET(steps, device_ns_per_step, llround(draft->total.device_ns / count));
-	}
 }

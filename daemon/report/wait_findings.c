@@ -27,7 +27,11 @@ static const struct remedy {
 static const struct {
 	const char *file, *function, *source, *setting;
 } settings[] = {
+	/* The test of the loss is the only condition on a tensor in that loop, and spans several
+	   lines. */
 	{"transformers/trainer.py", NULL, "torch.isnan(tr_loss",
+	 "logging_nan_inf_filter=False in TrainingArguments"},
+	{"transformers/trainer.py", "_inner_training_loop", "if (",
 	 "logging_nan_inf_filter=False in TrainingArguments"},
 	{"transformers/trainer.py", "_maybe_log_save_evaluate", NULL,
 	 "a larger logging_steps in TrainingArguments"},
@@ -209,7 +213,10 @@ static void examine_line(struct draft *draft, const struct draft_line *line,
 	double steady_ns = draft->steady_process_ns;
 	size_t before = draft->report->n_findings;
 
-	if (what_if && remedy_for(line) && what_if->estimated_saving_ns >= WORTHWHILE * steady_ns)
+	/* Beside a long wait, a small saving would confirm the belief that the line is the cost. */
+	if (what_if && remedy_for(line) &&
+	    what_if->estimated_saving_ns >=
+		    MAX(WORTHWHILE * steady_ns, line->figures.blocked_ns / 16.0))
 		add_costly_wait(draft, line, setting);
 	else
 		add_exposed_copy(draft, line);
