@@ -100,6 +100,12 @@ static unsigned int id_under_sudo(const char *variable, unsigned int own_id)
 	return *end || id >= UINT_MAX ? own_id : id;
 }
 
+void output_owner(uid_t *ret_uid, gid_t *ret_gid)
+{
+	*ret_uid = id_under_sudo("SUDO_UID", geteuid());
+	*ret_gid = id_under_sudo("SUDO_GID", getegid());
+}
+
 /* On NFS, root is usually nobody, and only the user can write to their own folders. */
 static void take_rights(const struct output *output)
 {
@@ -224,8 +230,7 @@ int output_open(const char *path, struct output **ret_output, struct error *err)
 	output->borrowed = !strcmp(path, "-");
 	output->path = xstrdup(output->borrowed ? "the standard output" : path);
 	output->fd = STDOUT_FILENO;
-	output->uid = id_under_sudo("SUDO_UID", geteuid());
-	output->gid = id_under_sudo("SUDO_GID", getegid());
+	output_owner(&output->uid, &output->gid);
 
 	int rc = output->borrowed ? 0 : open_file(output, err);
 	if (rc == 0)

@@ -23,6 +23,9 @@ struct output_names {
 	const char *job; /* NULL or empty if there is none, which gives 0 */
 };
 
+/* Who asked: under sudo, the user who ran it. */
+void output_owner(uid_t *ret_uid, gid_t *ret_gid);
+
 int output_check_pattern(const char *pattern, struct error *err);
 
 /* The path that a checked @pattern stands for. The caller frees it. */

@@ -38,6 +38,13 @@ struct call {
 	int64_t replayed_end_ns; /* in the replay that removes nothing */
 };
 
+/* The stacks are those of a summary's StepTime. */
+struct step {
+	int64_t start_ns, end_ns;
+	uint32_t thread, anchor_stack, loop_stack;
+	uint32_t slow_stack; /* 0 unless the step was slow */
+};
+
 /* Embed it, and get back with CONTAINER_OF(). All but summary() may be NULL. */
 struct analysis_client {
 	void (*summary)(struct analysis_client *client, const Gpusampd__Summary *summary);
@@ -45,9 +52,8 @@ struct analysis_client {
 	void (*call)(struct analysis_client *client, const struct call *call);
 	/* Every other event, in the same order. Operations here have no launch record. */
 	void (*event)(struct analysis_client *client, const struct event *event);
-	/* The first steps come late. @slow_stack is 0 unless the step was slow. */
-	void (*step)(struct analysis_client *client, uint32_t thread, int64_t start_ns,
-		     int64_t end_ns, uint32_t slow_stack);
+	/* The first steps come late. */
+	void (*step)(struct analysis_client *client, const struct step *step);
 };
 
 /* Borrows all three. @rules may be NULL. It adds stacks to @catalog. */

@@ -162,7 +162,9 @@ static void end_step(struct steps *steps, int64_t end_ns, const struct effort *e
 
 	struct analysis_client *client = steps->scope->client;
 	if (client->step)
-		client->step(client, steps->thread, steps->start_ns, end_ns, slow_stack);
+		client->step(client,
+			     &(struct step){steps->start_ns, end_ns, steps->thread,
+					    steps->period.anchor, steps->period.loop, slow_stack});
 }
 
 static void spend_until(struct steps *steps, int64_t now_ns)

@@ -3,7 +3,7 @@
 #include "daemon/report/draft.h"
 
 struct node {
-	uint32_t parent, frame;
+	uint32_t parent, frame, line_depth;
 	uint32_t first_child, next; /* node 0 is the root, and ends a list */
 	struct figures own, inclusive;
 };
@@ -59,6 +59,10 @@ static void grow(struct draft *draft, struct tree *tree)
 
 		if (!id)
 			id = child_of(tree, 0, border_meaning(draft->border, *stack).line);
+		tree->nodes.items[id].line_depth =
+			draft->catalog->stacks
+				.items[border_meaning(draft->border, *stack).line_stack]
+				.depth;
 		figures_add(&tree->nodes.items[id].own, figures_of(draft, *stack));
 	}
 
@@ -91,6 +95,8 @@ static void write_children(struct draft *draft, const struct tree *tree, uint32_
 					      : APPEND(draft, draft->report, stacks, line);
 		SET_PLACE(draft, row, node->frame);
 		SET(row, depth, depth);
+		if (!tree->user_lines_only)
+			SET(row, line_depth, node->line_depth ? node->line_depth - 1 : depth);
 		SET(row, is_user_code, border_is_user(draft->border, node->frame));
 		figures_write(draft, tree->user_lines_only ? &node->inclusive : &node->own, row);
 		write_children(draft, tree, id, depth + 1);
