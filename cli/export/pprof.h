@@ -15,6 +15,8 @@ struct pprof_options {
 	/* Names each frame "function (file:line)", for viewers that merge by name, as Pyroscope
 	 * does. */
 	bool lines_in_names;
+	/* Goes on below the line that time is charged to, into the libraries that it called. */
+	bool full_stacks;
 };
 
 /* Make @report with_stacks. @options may be NULL. Check @out for errors afterwards. */
