@@ -133,6 +133,11 @@ static int explain_damage(const struct input *input, const struct json_outcome *
 			  name);
 		return error_hint(err, 1, "give each trace as a file of its own");
 	}
+	if (!outcome->complete && outcome->flaws) {
+		error_say(err, 1, "%s is cut short or not valid JSON, first at line %" PRIu64, name,
+			  outcome->first_flaw_line);
+		return error_hint(err, 1, "events after that line may be missing");
+	}
 	if (!outcome->complete || input_was_cut(input)) {
 		error_say(err, 1, "%s is cut short or damaged, so events may be missing", name);
 		return error_hint(
