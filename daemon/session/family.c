@@ -74,20 +74,38 @@ static bool has_run_exec(const struct relative *relative)
 		memcmp(auxv, relative->auxv, size_bytes) != 0);
 }
 
+static bool is_permitted(const struct family *family, const struct target *target, bool is_new)
+{
+	return !family->permits || family->permits(family->context, target, is_new);
+}
+
+/* NULL if the process has gone, or is not permitted. */
+static struct relative *adopt_pid(struct family *family, pid_t pid)
+{
+	AUTO(target_free) struct target *target = NULL;
+
+	if (target_open(pid, &target, NULL) < 0 || !is_permitted(family, target, true))
+		return NULL;
+	return adopt(family, MOVE(target));
+}
+
 static void notice_departures(struct family *family)
 {
 	size_t count = family->relatives.count;
 
 	for (size_t i = 0; i < count; i++) {
 		struct relative *old = family->relatives.items[i];
-		struct target *target;
 
-		if (old->gone || (target_alive(old->target) && !has_run_exec(old)))
+		if (old->gone || (target_alive(old->target) && !has_run_exec(old) &&
+				  is_permitted(family, old->target, false)))
 			continue;
 		old->gone = true;
-		if (target_alive(old->target) &&
-		    target_open(target_pid(old->target), &target, NULL) == 0)
-			adopt(family, target)->root = old->root;
+
+		struct relative *successor = target_alive(old->target)
+						     ? adopt_pid(family, target_pid(old->target))
+						     : NULL;
+		if (successor)
+			successor->root = old->root;
 	}
 }
 
@@ -125,19 +143,15 @@ static void find_newcomers(struct family *family)
 		if (top->gone || top->parent)
 			continue;
 		pids_read_descendants(top->target, &below);
-		vec_foreach(pid, &below) {
-			struct target *target;
-
+		vec_foreach(pid, &below)
 			if (*pid != getpid() && !find(family, *pid) &&
-			    family->relatives.count < RELATIVE_LIMIT &&
-			    target_open(*pid, &target, NULL) == 0)
-				adopt(family, target);
-		}
+			    family->relatives.count < RELATIVE_LIMIT)
+				adopt_pid(family, *pid);
 	}
 	vec_free(&below);
 }
 
-static bool is_launcher(const char *program)
+bool family_is_launcher(const char *program)
 {
 	static const char *const launchers[] = {
 		"torchrun",  "torch.distributed.run",	  "torch.distributed.launch", "accelerate",
@@ -187,7 +201,7 @@ static void classify(const struct family *family, struct relative *relative)
 		relative->kind = RELATIVE_PROGRAM;
 		if (!relative->root && has_python_above(relative) && is_worker(relative->target))
 			relative->kind = RELATIVE_WORKER;
-		else if (is_launcher(relative->identity.program))
+		else if (family_is_launcher(relative->identity.program))
 			relative->kind = RELATIVE_LAUNCHER;
 	}
 }

@@ -56,6 +56,13 @@ struct relative {
 struct family {
 	VEC(struct relative *) relatives;
 	bool ignore_agents;
+	/*
+	 * Optional. Asked of each process that @is_new (a descendant, or the program after an
+	 * exec()) and at each refresh of those that are in the family. One that it refuses counts
+	 * as gone.
+	 */
+	bool (*permits)(void *context, const struct target *target, bool is_new);
+	void *context;
 };
 
 int family_add_root(struct family *family, pid_t pid, struct error *err);
@@ -69,6 +76,9 @@ bool family_wants(const struct family *family, const struct relative *relative);
 
 /* Fails, with the reason, unless there is a Python to profile at or below each root. */
 int family_check(const struct family *family, struct error *err);
+
+/* Whether an identity's program is torchrun or its like. */
+bool family_is_launcher(const char *program);
 
 static inline bool relative_is_python(const struct relative *relative)
 {

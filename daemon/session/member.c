@@ -277,10 +277,12 @@ struct member *member_new(struct stage *stage, struct relative *relative)
 	member->sink.put = put_event;
 	member->stage = stage;
 	member->relative = relative;
-	member->process = catalog_process(catalog, process);
+	member->process = stage->options.process ?: catalog_process(catalog, process);
 	member->listing = listing_new(catalog, stage->options.rules, relative->target,
 				      relative->readable ? &relative->python : NULL);
-	if (stage->options.no_inject)
+	if (stage->options.no_inject && stage->options.why_no_inject)
+		note_no_agent(member, stage->options.why_no_inject, "");
+	else if (stage->options.no_inject)
 		note_no_agent(member, "--no-inject was given",
 			      "leave it out to see kernels, blame and every kind of wait");
 	if (relative->has_agent)

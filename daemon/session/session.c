@@ -28,7 +28,8 @@ struct session {
 
 static int open_sampler(struct stage *stage, struct error *err)
 {
-	struct sampler_options options = {.method = SAMPLER_EBPF};
+	struct sampler_options options = {.method = SAMPLER_EBPF,
+					  .rate_hz = stage->options.rate_hz};
 	struct error why = {.message = "--no-ebpf was given",
 			    .hint = "leave it out to see why threads are off the CPU"};
 
@@ -51,6 +52,8 @@ int session_start(const struct session_options *options, struct session **ret_se
 	session->stage.options = *options;
 	session->stage.options.pids = NULL;
 	session->family.ignore_agents = options->no_inject;
+	session->family.permits = options->permits;
+	session->family.context = options->context;
 	session->first_pid = options->pid_count ? options->pids[0] : 0;
 	session->begin_ns = monotonic_ns() + options->delay_ns;
 	session->status.state = options->delay_ns ? SESSION_DELAYED : SESSION_STARTING;

@@ -24,6 +24,7 @@
 
 struct origin_rules;
 struct session;
+struct target;
 
 struct session_options {
 	const pid_t *pids; /* copied */
@@ -37,6 +38,15 @@ struct session_options {
 	bool no_ebpf;
 	/* The caller has just started these processes, so they need not be Python yet. */
 	bool launched;
+
+	/* The rest is for the service, and may be zero. */
+	const char
+		*why_no_inject; /* a clause with the remedy, in place of "--no-inject was given" */
+	uint32_t rate_hz;	/* as in sampler_options */
+	uint32_t process;	/* the catalog's entry of the only process, if it has one by now */
+	/* As in struct family. */
+	bool (*permits)(void *context, const struct target *target, bool is_new);
+	void *context;
 };
 
 enum session_state {
