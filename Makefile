@@ -32,7 +32,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prot
 	-Wno-format-truncation $(if $(filter 1,$(WERROR)),-Werror)
 # Times in a file can be anything, so sums of them must wrap and not be undefined.
 BASE_FLAGS := -std=gnu11 -fwrapv -D_GNU_SOURCE -DGPUSAMPD_VERSION='"$(VERSION)"' -I. -isystem $(GEN)
-PACKAGES := libbpf libdw libelf libprotobuf-c libzstd zlib yajl
+PACKAGES := libbpf libdw libelf libprotobuf-c libzstd zlib yajl libevent_core libevent_extra inih
 LIBS = $(shell pkg-config $(1) --libs $(PACKAGES)) -liberty -lm -pthread
 
 # The build.mk fragments add to these lists.
