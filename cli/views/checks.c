@@ -131,8 +131,6 @@ static const char *obstacle(enum measure measure, const Gpusampd__Report *report
 		return "no steps were found";
 	if (measure == LAUNCHES_PER_STEP && !report->steps->has_launches_per_step)
 		return "this level does not see launches";
-	if (measure >= BLOCKED_PER_STEP && !report->steps->has_waits_per_step)
-		return "the recording has no steady state";
 	return NULL;
 }
 
@@ -160,18 +158,6 @@ static double value_of(enum measure measure, const Gpusampd__Report *report)
 	}
 }
 
-/*
- * The window cuts a step at either end, so a job that waits exactly twice a step can measure 2.03.
- * A count that is within one step's worth of a whole number is that number.
- */
-static double without_edges(double per_step, const Gpusampd__Report *report)
-{
-	double whole = round(per_step);
-	double doubt = whole * report->n_processes / report->steps->covered_count;
-
-	return fabs(per_step - whole) <= fmin(doubt + 0.005, 0.25) ? whole : per_step;
-}
-
 /* Returns 1 if it holds, or -ENODATA if @report cannot tell, and says so in @err; otherwise 0. */
 static int apply(const struct check *check, const Gpusampd__Report *report, struct error *err)
 {
@@ -187,8 +173,6 @@ static int apply(const struct check *check, const Gpusampd__Report *report, stru
 	}
 
 	double value = value_of(check->measure, report);
-	if (check->measure == WAITS_PER_STEP)
-		value = without_edges(value, report);
 	if (value == check->limit ? !check->includes_limit
 				  : (value > check->limit) != check->is_above)
 		return 0;

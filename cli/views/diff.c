@@ -100,7 +100,7 @@ static Gpusampd__DiffSide *new_side(struct owned_diff *owner, const Gpusampd__Re
 		SET(side, steps, report->steps->count);
 	SET(side, time_ns, per_step ? report->steps->mean_ns : report->covered_ns);
 	if (report->has_blocked_ns) {
-		SET(side, waits, hundredths(report->waits / divisor));
+		SET(side, waits, per_step ? report->steps->waits_per_step : report->waits);
 		SCALE(side, report, blocked_ns);
 		side->blocked_by_kind = new_kinds(owner, report->blocked_by_kind, divisor);
 	}
@@ -109,7 +109,7 @@ static Gpusampd__DiffSide *new_side(struct owned_diff *owner, const Gpusampd__Re
 		device_ns += row->device_ns;
 	}
 	if (report->n_devices) {
-		SET(side, launches, hundredths(launches / divisor));
+		SET(side, launches, per_step ? report->steps->launches_per_step : launches);
 		SET(side, device_ns, llround(device_ns / divisor));
 		SET(side, idle_ns, llround(idle_time_ns(report, per_step) / divisor));
 	}
@@ -311,11 +311,33 @@ static int64_t spread_ns(const Gpusampd__Steps *a, const Gpusampd__Steps *b)
 		fmax(hypot(doubt_ns(a), doubt_ns(b)), fmax(usual_ns, RESOLUTION * a->mean_ns)));
 }
 
+static bool is_same_anchor(const Gpusampd__Place *a, const Gpusampd__Place *b)
+{
+	if (!a || !b)
+		return a == b;
+	return a->source && b->source ? !strcmp(a->source, b->source)
+				      : !strcmp(a->function, b->function);
+}
+
+/* A job's steps are those of its longest loop, which can be validation in one run alone. */
+static bool are_different_loops(const Gpusampd__Steps *a, const Gpusampd__Steps *b)
+{
+	return a->loop_function && b->loop_function &&
+	       strcmp(a->loop_function, b->loop_function) != 0 &&
+	       !is_same_anchor(a->anchor, b->anchor);
+}
+
 static void judge(Gpusampd__Diff *diff, const Gpusampd__Steps *a, const Gpusampd__Steps *b,
 		  bool per_step)
 {
-	SET(diff, saved_ns, diff->before->time_ns - diff->after->time_ns);
 	diff->outcome = "unknown";
+	if (per_step && are_different_loops(a, b)) {
+		diff->before->loop_function = a->loop_function;
+		diff->after->loop_function = b->loop_function;
+		return;
+	}
+
+	SET(diff, saved_ns, diff->before->time_ns - diff->after->time_ns);
 	if (!per_step || MIN(a->count, b->count) < LEAST_STEPS)
 		return;
 
@@ -375,7 +397,7 @@ Gpusampd__Diff *diff_new(const struct version *before, const struct version *aft
 	diff->after = new_side(owner, after->report, per_step);
 	judge(diff, before->report->steps, after->report->steps, per_step);
 	add_lines(owner, before, after, per_step);
-	if (diff->before->has_blocked_ns && diff->after->has_blocked_ns)
+	if (diff->has_saved_ns && diff->before->has_blocked_ns && diff->after->has_blocked_ns)
 		add_moves(owner);
 	if (diff->before->has_device_ns && diff->after->has_device_ns)
 		add_kernels(owner, before->report, after->report, per_step);

@@ -79,13 +79,18 @@ static void print_outcome(const struct page *page, const Gpusampd__Diff *diff)
 
 	if (!is_per_step(diff))
 		print_totals_only(page, diff);
+	else if (diff->before->loop_function)
+		page_paragraph(
+			page, 0,
+			"The steps do not compare: in BEFORE they are those of a loop in %s, and in AFTER of one in %s. The figures below are for one turn of each. Record the same part of the job in both.",
+			diff->before->loop_function, diff->after->loop_function);
 	else if (!diff->has_spread_ns)
 		page_paragraph(page, 0,
 			       "%s There are too few steps to tell whether that is chance.", times);
 	else if (strcmp(diff->outcome, "within_spread") != 0)
 		page_paragraph(
 			page, 0,
-			"%s by %s a step (%s). %s That is beyond the steps' own spread of %s.",
+			"%s by %s a step (%s). %s That is beyond the steps' own spread of %s. If the batch size changed too, divide by it before you judge.",
 			diff->saved_ns > 0 ? "Faster" : "Slower", change.text, share.text, times,
 			spread.text);
 	else if (diff->spread_ns <= WIDE_SPREAD * diff->before->time_ns)
@@ -126,11 +131,14 @@ static void print_time(const struct page *page, const char *name, int64_t before
 
 static void print_count(const struct page *page, const char *name, double before, double after)
 {
-	int decimals =
-		MAX(before, after) < 100 && (before != floor(before) || after != floor(after));
+	double scale = MAX(before, after) < 100 ? 10 : 1;
+	double shown_before = round(before * scale) / scale,
+	       shown_after = round(after * scale) / scale;
+	char change[32] = "0";
 
-	page_line(page, before == after ? "%8.*f %9.*f %10.*f  %s" : "%8.*f %9.*f %+10.*f  %s",
-		  decimals, before, decimals, after, decimals, after - before, name);
+	if (shown_before != shown_after)
+		snprintf(change, sizeof(change), "%+.10g", shown_after - shown_before);
+	page_line(page, "%8.10g %9.10g %10s  %s", shown_before, shown_after, change, name);
 }
 
 static void print_kinds(const struct page *page, const Gpusampd__Diff *diff)

@@ -125,6 +125,7 @@ void add_lines(struct draft *draft);
 void add_kernels(struct draft *draft);
 void add_operators(struct draft *draft);
 void add_verdict(struct draft *draft);
+void add_covered_steps(struct draft *draft);
 
 void add_wait_findings(struct draft *draft);
 void add_idle_findings(struct draft *draft);

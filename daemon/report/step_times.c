@@ -170,6 +170,9 @@ void add_steps(struct draft *draft)
 		steps->anchor =
 			draft_new_place(draft, border_meaning(draft->border, loop.anchor).line);
 	add_means(draft, loop);
+	if (chosen->loop_stack)
+		steps->loop_function = draft_text(
+			draft, catalog_top(draft->catalog, chosen->loop_stack)->function);
 	add_slow_steps(draft, loop);
 
 	/* A recording that begins in the middle of the loop reaches a step within the longest one.
@@ -178,4 +181,12 @@ void add_steps(struct draft *draft)
 	    (first_ns - draft->sum->start_ns) / 2 > quantile(rows.items, rows.count, count, 1))
 		draft->start_up_until_ns = first_ns;
 	vec_free(&rows);
+}
+
+void add_covered_steps(struct draft *draft)
+{
+	Gpusampd__Steps *steps = draft->report->steps;
+
+	if (steps && steps->mean_ns > 0 && draft->steady_process_ns > 0)
+		SET(steps, covered_count, (double)draft->steady_process_ns / steps->mean_ns);
 }
