@@ -72,8 +72,6 @@ static void print_shares(const struct page *page, Gpusampd__Share *const *shares
 
 static void print_causes(const struct page *page, const Gpusampd__Line *line)
 {
-	if (line->blocked_ns)
-		print_waits(page, line);
 	if (line->launches) {
 		page_heading(page, "Launched %lld operations that ran for %s",
 			     (long long)line->launches, units_time(line->device_ns).text);
@@ -178,6 +176,8 @@ void detail_print_line(const struct page *page, const struct view *view)
 	page_line(page, "%s%s%s", name, line->file[0] ? " in " : "",
 		  line->file[0] ? line->function : "");
 	print_source(page, view, line);
+	if (line->blocked_ns)
+		print_waits(page, line);
 	print_findings(page, view->report, line);
 	print_causes(page, line);
 	print_stacks(page, view, line);

@@ -7,6 +7,7 @@
 #include <langinfo.h>
 #include <locale.h>
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <termios.h>
 
 #include "cli/live/terminfo.h"
@@ -293,7 +294,7 @@ static void press(struct live *live, int key)
 {
 	struct view *view = &live->view;
 
-	if (key == CONTROL_L)
+	if (key == CONTROL_L || key == KEY_RESIZE)
 		clearok(curscr, true);
 	else if (view->is_typing)
 		type_into_filter(view, key);
@@ -311,12 +312,25 @@ static void press(struct live *live, int key)
 		view->text_offset = MAX(0, (int64_t)view->text_offset + motion_of(key));
 }
 
+/* ncurses follows SIGWINCH only if it also obeys LINES and COLUMNS, so we ask for ourselves. */
+static void follow_size(struct live *live)
+{
+	struct winsize size;
+
+	if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 &&
+	    is_term_resized(size.ws_row, size.ws_col)) {
+		resizeterm(size.ws_row, size.ws_col);
+		live->must_draw = true;
+	}
+}
+
 bool live_poll(struct live *live)
 {
 	/* After Ctrl-Z and bg, a read would stop the recording again. */
 	if (tcgetpgrp(STDIN_FILENO) != getpgrp())
 		return !live->has_quit;
 
+	follow_size(live);
 	for (int count = 0, key; count < KEYS_AT_ONCE && (key = getch()) != ERR; count++) {
 		press(live, key);
 		live->must_draw = true;
