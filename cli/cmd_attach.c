@@ -106,15 +106,16 @@ static int run(int argc, char **argv)
 const struct command attach_command = {
 	.name = "attach",
 	.summary = "profile a job that is running",
-	.help = "Usage: gpusampd attach PID... [OPTION...]\n"
-		"\n"
-		"Profiles the Python processes at or below each PID, without restarting them. The report\n"
-		"comes on Ctrl-C, after --duration, or when the job exits.\n"
-		"\n"
-		"Examples:\n"
+	.help = "Examples:\n"
 		"  sudo gpusampd attach 4242 --duration 10s\n"
 		"  sudo gpusampd attach $(pgrep -o torchrun) --output %h.gsp\n"
 		"  sudo gpusampd attach 4242 --duration 5s --json | jq '.lines[0]'\n"
+		"\n"
+		"Usage: gpusampd attach PID... [OPTION...]\n"
+		"\n"
+		"Profiles the Python processes at or below each PID, without restarting them. The report\n"
+		"comes on Ctrl-C, after --duration, or when the job exits. In a terminal, with no\n"
+		"--duration, a live screen ranks the lines until then.\n"
 		"\n"
 		"Options:\n" RECORD_HELP,
 	.run = run,

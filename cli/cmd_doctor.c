@@ -290,13 +290,13 @@ static int run(int argc, char **argv)
 const struct command doctor_command = {
 	.name = "doctor",
 	.summary = "say what works here, and what would mend the rest",
-	.help = "Usage: gpusampd doctor [PID]\n"
+	.help = "Examples:\n"
+		"  gpusampd doctor\n"
+		"  sudo gpusampd doctor 4242\n"
+		"\n"
+		"Usage: gpusampd doctor [PID]\n"
 		"\n"
 		"Tries what each level of recording needs, and with a PID looks at that job too, without\n"
-		"touching it. The exit status is 1 if the job cannot be recorded at all.\n"
-		"\n"
-		"Examples:\n"
-		"  gpusampd doctor\n"
-		"  sudo gpusampd doctor 4242\n",
+		"touching it. The exit status is 1 if the job cannot be recorded at all.\n",
 	.run = run,
 };

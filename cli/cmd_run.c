@@ -86,16 +86,16 @@ static int run(int argc, char **argv)
 const struct command run_command = {
 	.name = "run",
 	.summary = "start a job and profile it; needs no privilege",
-	.help = "Usage: gpusampd run [OPTION...] -- COMMAND...\n"
+	.help = "Examples:\n"
+		"  gpusampd run -- python train.py\n"
+		"  gpusampd run --delay 1m --duration 10s --output job.gsp -- torchrun train.py\n"
+		"  gpusampd run --standby -- python train.py\n"
+		"\n"
+		"Usage: gpusampd run [OPTION...] -- COMMAND...\n"
 		"\n"
 		"Starts COMMAND and profiles the Python processes at or below it. The command keeps its\n"
 		"streams, gets the signals and gives the exit status. The report goes to standard error,\n"
 		"and --duration ends only the recording.\n"
-		"\n"
-		"Examples:\n"
-		"  gpusampd run -- python train.py\n"
-		"  gpusampd run --delay 1m --duration 10s --output job.gsp -- torchrun train.py\n"
-		"  gpusampd run --standby -- python train.py\n"
 		"\n"
 		"Options:\n"
 		"  --standby          record nothing, but let a later attach work without privilege\n" RECORD_HELP,
