@@ -2,6 +2,7 @@
 #include "daemon/service/http.h"
 
 #include <event2/buffer.h>
+#include <sys/queue.h>
 
 #include "daemon/service/access.h"
 #include "daemon/service/listener.h"
@@ -9,10 +10,13 @@
 #include "daemon/service/routes.h"
 
 #define REQUEST_LIMIT_BYTES 16384
+/* Past this libevent stops reading, and answers with a bare 400. */
+#define READING_LIMIT_BYTES 65536
 #define PATIENCE_S 30
 
 enum {
-	STATUS_UNAUTHORIZED = 401
+	STATUS_UNAUTHORIZED = 401,
+	STATUS_HEADERS_TOO_LARGE = 431,
 };
 
 struct http {
@@ -118,6 +122,16 @@ static void ask_for_token(struct evhttp_request *request)
 			"file 'token' in the service's state folder");
 }
 
+static size_t request_bytes(struct evhttp_request *request)
+{
+	size_t size_bytes = strlen(evhttp_request_get_uri(request));
+	const struct evkeyval *header;
+
+	TAILQ_FOREACH(header, evhttp_request_get_input_headers(request), next)
+	size_bytes += strlen(header->key) + strlen(header->value);
+	return size_bytes;
+}
+
 static void handle(struct evhttp_request *request, void *context)
 {
 	struct node *node = context;
@@ -127,7 +141,11 @@ static void handle(struct evhttp_request *request, void *context)
 		evhttp_find_header(evhttp_request_get_input_headers(request), "Authorization");
 	struct evkeyvalq query;
 
-	if (route != route_health && !access_has_token(authorization, node->token)) {
+	if (request_bytes(request) > REQUEST_LIMIT_BYTES) {
+		http_reply_text(request, STATUS_HEADERS_TOO_LARGE,
+				"the request is too large: its URL and headers may have %d bytes",
+				REQUEST_LIMIT_BYTES);
+	} else if (route != route_health && !access_has_token(authorization, node->token)) {
 		ask_for_token(request);
 	} else if (!route) {
 		http_reply_text(request, HTTP_NOTFOUND, "there is no such page; / lists them");
@@ -153,7 +171,7 @@ int http_open(struct node *node, struct http **ret_http, struct error *err)
 	if (!http->server || !evhttp_bind_listener(http->server, listener))
 		abort();
 	evhttp_set_allowed_methods(http->server, EVHTTP_REQ_GET);
-	evhttp_set_max_headers_size(http->server, REQUEST_LIMIT_BYTES);
+	evhttp_set_max_headers_size(http->server, READING_LIMIT_BYTES);
 	evhttp_set_max_body_size(http->server, 0);
 	evhttp_set_timeout(http->server, PATIENCE_S);
 	evhttp_set_gencb(http->server, handle, node);

@@ -48,12 +48,34 @@ static struct feed *feed_of(struct reader *reader, const struct job *job)
 	return vec_last(&reader->feeds);
 }
 
-/* An empty channel 0, so that even the stream of an idle node says what it is. */
-static void greet(struct reader *reader)
+/* A summary of no length, with only a loss in it. */
+static void tell_loss(struct encoder *encoder, uint32_t process, int64_t count, int64_t at_ns)
+{
+	Gpusampd__Summary summary = GPUSAMPD__SUMMARY__INIT;
+	Gpusampd__Loss loss = GPUSAMPD__LOSS__INIT, *row = &loss;
+
+	if (!count)
+		return;
+	loss.process = process;
+	loss.type = GPUSAMPD__LOSS_TYPE__LOSS_READER;
+	loss.count = count;
+	summary.start_ns = summary.end_ns = at_ns;
+	summary.losses = &row;
+	summary.n_losses = 1;
+	encoder_summary(encoder, &summary);
+}
+
+/*
+ * Channel 0 belongs to no job. It comes first, so that even the stream of an idle node says what it
+ * is, and again to tell of the jobs that a reader missed altogether.
+ */
+static void speak_for_node(struct reader *reader)
 {
 	AUTO(catalog_free) struct catalog *nothing = catalog_new();
 	AUTO(encoder_free) struct encoder *encoder = encoder_new(nothing, &reader->outlet, 0, true);
 
+	tell_loss(encoder, 0, reader->unseen, clock_ns(CLOCK_REALTIME));
+	reader->unseen = 0;
 	encoder_end(encoder);
 }
 
@@ -61,7 +83,7 @@ void reader_join(struct reader *reader, struct node *node)
 {
 	reader->node = node;
 	vec_push(&node->readers, reader);
-	greet(reader);
+	speak_for_node(reader);
 	vec_foreach(job, &node->jobs) {
 		struct feed *feed = is_behind(reader) ? NULL : feed_of(reader, *job);
 
@@ -87,23 +109,6 @@ void reader_leave(struct reader *reader)
 	}
 }
 
-/* A summary of no length, with only a loss in it. Process 0 stands for jobs that it never saw. */
-static void tell_loss(const struct feed *feed, uint32_t process, int64_t count, int64_t at_ns)
-{
-	Gpusampd__Summary summary = GPUSAMPD__SUMMARY__INIT;
-	Gpusampd__Loss loss = GPUSAMPD__LOSS__INIT, *row = &loss;
-
-	if (!count)
-		return;
-	loss.process = process;
-	loss.type = GPUSAMPD__LOSS_TYPE__LOSS_READER;
-	loss.count = count;
-	summary.start_ns = summary.end_ns = at_ns;
-	summary.losses = &row;
-	summary.n_losses = 1;
-	encoder_summary(feed->encoder, &summary);
-}
-
 static void deliver(struct reader *reader, struct feed *feed, const Gpusampd__Summary *summary)
 {
 	if (is_behind(reader)) {
@@ -112,9 +117,10 @@ static void deliver(struct reader *reader, struct feed *feed, const Gpusampd__Su
 		reader->node->summaries_lost++;
 		return;
 	}
-	tell_loss(feed, 0, reader->unseen, summary->start_ns);
-	tell_loss(feed, feed->job->process, feed->lost, feed->lost_until_ns);
-	reader->unseen = feed->lost = 0;
+	if (reader->unseen)
+		speak_for_node(reader);
+	tell_loss(feed->encoder, feed->job->process, feed->lost, feed->lost_until_ns);
+	feed->lost = 0;
 	encoder_summary(feed->encoder, summary);
 	encoder_flush(feed->encoder);
 	feed->open = true;
@@ -139,7 +145,7 @@ void readers_end_job(struct node *node, const struct job *job)
 		if (!feed)
 			continue;
 		if (feed->open) {
-			tell_loss(feed, job->process, feed->lost, feed->lost_until_ns);
+			tell_loss(feed->encoder, job->process, feed->lost, feed->lost_until_ns);
 			encoder_end(feed->encoder);
 		} else {
 			reader->unseen += feed->lost;
@@ -156,6 +162,8 @@ void readers_keep_alive(struct node *node)
 
 		if (reader->backlog_bytes(reader))
 			continue;
+		if (reader->unseen)
+			speak_for_node(reader);
 		reader->outlet.write(&reader->outlet, "", 1);
 		reader->outlet.flush(&reader->outlet);
 	}

@@ -23,7 +23,7 @@
 #include "daemon/session/session.h"
 
 #define IDLE_TICK_NS (100 * MILLISECOND)
-#define KEEP_ALIVE_NS (5 * SECOND)
+#define KEEP_ALIVE_NS (2 * SECOND)
 /* Starting a session loads eBPF, and the other jobs' rings fill meanwhile. */
 #define NEW_JOBS_PER_SCAN 1
 
