@@ -102,8 +102,12 @@ int load_input(struct input *input, struct catalog *catalog, const struct origin
 	}
 
 	if (decoder_recognise(bytes, size_bytes)) {
-		struct loader loader = {
-			{begin_channel, pass_summary, end_channel}, catalog, rules, client, 0, 0};
+		struct loader loader = {{begin_channel, pass_summary, end_channel, NULL},
+					catalog,
+					rules,
+					client,
+					0,
+					0};
 
 		return load_recording(input, &loader, err);
 	}

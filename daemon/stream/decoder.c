@@ -160,8 +160,11 @@ static int define(struct decoder *decoder, struct channel *channel,
 			.container = ID(STRING, row->container),
 			.python = ID(STRING, row->python),
 		};
+		struct decoder_client *client = decoder->client;
 
-		vec_push(&channel->ids[ID_PROCESS], catalog_process(catalog, process));
+		vec_push(&channel->ids[ID_PROCESS], client->process
+							    ? client->process(client, &process)
+							    : catalog_process(catalog, process));
 	}
 	define_threads(decoder, channel, from);
 	rows_foreach(row, from, devices)

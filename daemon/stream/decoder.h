@@ -21,6 +21,8 @@ struct decoder_client {
 	/* A channel closes, with the sink that begin() gave. It is not @whole if it was cut short.
 	 */
 	void (*end)(struct decoder_client *client, struct sink *sink, bool whole);
+	/* Optional. Stands in for catalog_process(), where several channels are of one process. */
+	uint32_t (*process)(struct decoder_client *client, const struct process *process);
 };
 
 /* Whether a stream could begin with @bytes. */
