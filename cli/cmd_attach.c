@@ -67,9 +67,9 @@ static int attach(const struct record_options *options, const pid_t *pids, size_
 	pipe_fd = record_pipe(record);
 	do {
 		if (stop_wanted)
-			session_stop(record_session(record));
+			record_stop(record);
 		if (!follower_step(&follower, record, &options->show.rules))
-			progress_show(&progress, session_status(record_session(record)));
+			progress_show(&progress, record_status(record));
 	} while (record_step(record));
 	follower_close(&follower);
 	progress_clear(&progress);

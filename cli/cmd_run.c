@@ -33,7 +33,7 @@ static void record_child(const struct record_options *options, pid_t pid, struct
 
 	while (record_step(record))
 		if (child_has_ended())
-			session_stop(record_session(record));
+			record_stop(record);
 	launch_free(MOVE(held));
 	record_report(record, stderr);
 }

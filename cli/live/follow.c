@@ -5,7 +5,7 @@
 
 static void show(struct follower *follower, struct record *record)
 {
-	const struct session_status *status = session_status(record_session(record));
+	const struct session_status *status = record_status(record);
 	const struct tally *tally = record_tally(record);
 	long long seconds = MAX(0, monotonic_ns() - status->start_ns) / SECOND;
 
@@ -19,7 +19,7 @@ static void show(struct follower *follower, struct record *record)
 bool follower_step(struct follower *follower, struct record *record,
 		   const struct origin_rules *rules)
 {
-	if (session_status(record_session(record))->state != SESSION_RECORDING) {
+	if (record_status(record)->state != SESSION_RECORDING) {
 		follower_close(follower);
 		return false;
 	}
@@ -31,7 +31,7 @@ bool follower_step(struct follower *follower, struct record *record,
 
 	show(follower, record);
 	if (!live_poll(follower->live))
-		session_stop(record_session(record));
+		record_stop(record);
 	return true;
 }
 

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "cli/record/record.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/resource.h>
 
 #include "cli/record/output.h"
+#include "cli/service/remote.h"
 #include "daemon/stream/recorder.h"
 #include "daemon/target/identity.h"
 
@@ -14,6 +16,7 @@ struct record {
 	const struct record_options *options;
 	struct catalog *catalog;
 	struct session *session;
+	struct remote *remote; /* in place of @session, if the service does the tracing */
 	struct output *output;
 	struct recorder *recorder;
 	char *output_path;
@@ -49,6 +52,27 @@ static void prepare_process(void)
 	}
 }
 
+/* An ordinary user can have the full level only through the service, if there is one. */
+static int start_session(struct record *record, const struct session_options *options,
+			 struct error *err)
+{
+	struct error refusal = {0};
+	bool ask = geteuid() != 0 && !options->launched && !options->no_ebpf;
+	int asked_rc = ask ? remote_start(options, &record->remote, &refusal) : -ECONNREFUSED;
+
+	if (asked_rc == 0)
+		return 0;
+
+	int rc = session_start(options, &record->session, err);
+	if (asked_rc != -ECONNREFUSED && rc < 0) {
+		*err = refusal;
+	} else if (asked_rc != -ECONNREFUSED) {
+		error_hint(&refusal, 0, "attaching without the service, at the level that allows");
+		error_print(&refusal);
+	}
+	return rc;
+}
+
 int record_start(const struct record_options *options, const pid_t *pids, size_t pid_count,
 		 bool launched, struct record **ret_record, struct error *err)
 {
@@ -73,7 +97,7 @@ int record_start(const struct record_options *options, const pid_t *pids, size_t
 		.no_ebpf = options->no_ebpf,
 		.launched = launched,
 	};
-	int rc = session_start(&session_options, &record->session, err);
+	int rc = start_session(record, &session_options, err);
 	if (rc < 0)
 		return rc;
 
@@ -86,6 +110,7 @@ void record_free(struct record *record)
 	if (!record)
 		return;
 	session_free(record->session);
+	remote_free(record->remote);
 	recorder_free(record->recorder);
 	output_free(record->output);
 	catalog_free(record->catalog);
@@ -111,17 +136,26 @@ int record_pipe(const struct record *record)
 
 bool record_step(struct record *record)
 {
-	if (session_poll(record->session) == SESSION_ENDED)
+	if ((record->remote ? remote_poll(record->remote) : session_poll(record->session)) ==
+	    SESSION_ENDED)
 		return false;
 
-	poll(&(struct pollfd){.fd = session_fd(record->session), .events = POLLIN}, 1,
-	     SESSION_POLL_MS);
+	int fd = record->remote ? remote_fd(record->remote) : session_fd(record->session);
+	poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, SESSION_POLL_MS);
 	return true;
 }
 
-struct session *record_session(struct record *record)
+void record_stop(struct record *record)
 {
-	return record->session;
+	if (record->remote)
+		remote_stop(record->remote);
+	else
+		session_stop(record->session);
+}
+
+const struct session_status *record_status(const struct record *record)
+{
+	return record->remote ? remote_status(record->remote) : session_status(record->session);
 }
 
 const struct catalog *record_catalog(const struct record *record)
@@ -150,14 +184,18 @@ int record_report(struct record *record, FILE *out)
 {
 	const struct show_options *show = &record->options->show;
 	struct error err = {0};
+	int rc = record->remote ? remote_result(record->remote, &err)
+				: session_result(record->session, &err);
 
-	if (session_result(record->session, &err) < 0)
+	if (rc < 0)
 		return command_fail(&err);
+	if (rc > 0)
+		error_print(&err);
 
 	recorder_finish(record->recorder);
 	show_report(out, record->catalog, recorder_tally(record->recorder), show);
 	fflush(out);
-	print_refusals(session_status(record->session));
+	print_refusals(record_status(record));
 	if (!record->output)
 		return 0;
 	if (output_status(record->output, &err) < 0)

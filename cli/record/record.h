@@ -22,7 +22,10 @@ int record_pipe(const struct record *record);
 /* Waits a moment, and does what is due. Returns false once the session has ended. */
 bool record_step(struct record *record);
 
-struct session *record_session(struct record *record);
+/* As session_stop() and session_status(). */
+void record_stop(struct record *record);
+const struct session_status *record_status(const struct record *record);
+
 const struct catalog *record_catalog(const struct record *record);
 
 /* The totals so far. */

@@ -93,8 +93,8 @@ class Stream:
             known = self.channels[record.channel]
             assert all(row.line <= len(known.frames) for row in record.summary.lines)
             assert all(row.stack <= len(known.stack_frames) for row in record.summary.stacks)
-            (process,) = known.processes
-            return process.pid, known, record.summary
+            assert len(known.processes) == (record.channel != 0)
+            return sum(process.pid for process in known.processes), known, record.summary
         return None
 
     def summary(self):

@@ -19,6 +19,9 @@ PROGRAMS = ROOT / "tests/e2e/programs"
 FIXTURES = ROOT / "tests/fixtures"
 TRACES = Path(os.environ.get("GPUSAMPD_TRACES", ROOT.parent / "shared/traces"))
 
+# A service that happens to run on this machine must stay out of the tests.
+os.environ["GPUSAMPD_SOCKET"] = "/nonexistent/gpusampd.sock"
+
 # Only a hang should ever reach this.
 DEADLINE_S = 180
 

@@ -2,13 +2,14 @@
 """gpusampd serve: which jobs it finds, at which level, its settings, and its life as a service."""
 
 import os
+import signal
 import socket
 from pathlib import Path
 
 import pytest
 import serving
 from serving import SYSTEM_PYTHON, TOOLS, WAIT_LINE, has_agent, until
-from support import DEADLINE_S, gpusampd, line_number
+from support import DEADLINE_S, PROGRAMS, gpusampd, line_number
 
 node = serving.node
 
@@ -46,7 +47,7 @@ def test_jobs_are_found_labelled_and_forgotten(node):
     assert not node.socket.exists()
 
 
-def test_a_new_program_under_the_same_pid_is_a_new_job(node):
+def test_an_exec_or_a_reused_pid_makes_a_new_job(node):
     node.serve()
     job = node.job()
     node.wait_for_waits(job)
@@ -61,6 +62,14 @@ def test_a_new_program_under_the_same_pid_is_a_new_job(node):
     while "second.py" not in stream.summary()[1].strings:
         pass
     assert stream.ended == [job.pid]
+
+    # The service does not get to see the PID vacant.
+    node.service.process.send_signal(signal.SIGSTOP)
+    job.stop()
+    node.job(name="third.py", prefix=[SYSTEM_PYTHON, PROGRAMS / "with_pid.py", job.pid])
+    node.service.process.send_signal(signal.SIGCONT)
+    until(lambda: node.series("gpusampd_job_info", program="third.py", pid=job.pid))
+    assert len(node.series("gpusampd_job_info")) == 1
 
 
 def test_a_job_in_a_container_is_found(node):
