@@ -143,20 +143,10 @@ int load_files(char *const *paths, size_t count, struct catalog *catalog,
 	return 0;
 }
 
-struct adder {
-	struct analysis_client client;
-	struct tally *tally;
-};
-
-static void add_summary(struct analysis_client *client, const Gpusampd__Summary *summary)
-{
-	tally_add(CONTAINER_OF(client, struct adder, client)->tally, summary);
-}
-
 int load_tally(char *const *paths, size_t count, struct catalog *catalog,
 	       const struct origin_rules *rules, struct tally *tally, struct error *err)
 {
-	struct adder adder = {{.summary = add_summary}, tally};
+	struct analysis_adder adder = analysis_adder(tally);
 
 	return load_files(paths, count, catalog, rules, &adder.client, err);
 }

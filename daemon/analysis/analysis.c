@@ -332,6 +332,16 @@ static void put(struct sink *sink, const struct event *event)
 	order_put(analysis_of(sink)->order, event);
 }
 
+static void add_summary(struct analysis_client *client, const Gpusampd__Summary *summary)
+{
+	tally_add(CONTAINER_OF(client, struct analysis_adder, client)->tally, summary);
+}
+
+struct analysis_adder analysis_adder(struct tally *tally)
+{
+	return (struct analysis_adder){{.summary = add_summary}, tally};
+}
+
 struct analysis *analysis_new(struct catalog *catalog, const struct origin_rules *rules,
 			      struct analysis_client *client)
 {

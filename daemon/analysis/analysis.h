@@ -56,6 +56,14 @@ struct analysis_client {
 	void (*step)(struct analysis_client *client, const struct step *step);
 };
 
+/* A client that adds each summary to a tally. */
+struct analysis_adder {
+	struct analysis_client client;
+	struct tally *tally;
+};
+
+struct analysis_adder analysis_adder(struct tally *tally);
+
 /* Borrows all three. @rules may be NULL. It adds stacks to @catalog. */
 struct analysis *analysis_new(struct catalog *catalog, const struct origin_rules *rules,
 			      struct analysis_client *client);

@@ -80,7 +80,8 @@ static const char *setting_for(struct draft *draft, const struct draft_line *lin
 	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
 		if (stack_passes_through(draft, line->waiting_stack, settings[i].file,
 					 settings[i].function) &&
-		    (!settings[i].source || strstr(line->row->source ?: "", settings[i].source)))
+		    (!settings[i].source || (strstr(line->row->file, settings[i].file) &&
+					     strstr(line->row->source ?: "", settings[i].source))))
 			return settings[i].setting;
 	return NULL;
 }
