@@ -4,6 +4,8 @@
 /* A thread first seen this soon after its process's window opened was there all along. */
 #define FIRST_SAMPLE_NS (100 * MILLISECOND)
 #define FIRST_STATE_NS (20 * MILLISECOND)
+/* In place of the stack that called backward(), for a caller's total. */
+#define ANY_CALL UINT32_MAX
 
 enum share {
 	SHARE_BLOCKED,
@@ -124,6 +126,7 @@ static Gpusampd__StackTime *charge(struct host *host, struct host_thread *thread
 	} else {
 		thread->lent_ns[share] += ns;
 		*map_at(&host->lent_ns, backward_key(host, place.thread, place.stack)) += ns;
+		*map_at(&host->lent_ns, map_key(place.thread, ANY_CALL)) += ns;
 	}
 	return tally_row(host->scope->tally, stacks, place.thread, place.stack);
 }
@@ -472,10 +475,11 @@ static void place_by_samples(struct host *host, struct host_thread *thread)
 }
 
 /*
- * Takes the time that autograd threads worked for a caller out of that caller's sleep. Returns the
- * sleep that was given up, by caller, for the autograd threads to fill.
+ * Takes the time that autograd threads worked for a caller out of that caller's sleep, at the same
+ * line or else, with @at_any_line, at its other calls of backward(). Adds the sleep that was given
+ * up to @given_ns, by caller, for the autograd threads to fill.
  */
-static void give_up_sleep(struct host *host, struct map *ret_given_ns)
+static void give_up_sleep(struct host *host, bool at_any_line, struct map *given_ns)
 {
 	if (!map_count(&host->lent_ns))
 		return;
@@ -485,25 +489,27 @@ static void give_up_sleep(struct host *host, struct map *ret_given_ns)
 		struct host_thread *caller = *vec_at(&host->threads, row->thread);
 		bool is_autograds =
 			catalog_top(host->scope->catalog, row->stack)->kind == FRAME_OPERATOR;
-		if (!key || !caller || is_autograds || !map_get(&host->lent_ns, key))
+		if (!key || !caller || is_autograds)
 			continue;
 
-		uint64_t *lent_ns = map_at(&host->lent_ns, key);
+		uint64_t *lent_ns =
+			map_at(&host->lent_ns, at_any_line ? map_key(row->thread, ANY_CALL) : key);
+		uint64_t *total_ns = map_at(given_ns, row->thread);
 		int64_t *const sleeps[] = {&row->lock_ns, &row->other_off_cpu_ns,
 					   &row->undetermined_ns, &row->run_queue_ns};
 		for (size_t i = 0; i < ARRAY_SIZE(sleeps); i++) {
 			int64_t *own_ns = &caller->own_ns[sleeps[i] == &row->undetermined_ns
 								  ? SHARE_UNDETERMINED
 								  : SHARE_OFF_CPU];
-			int64_t ns = MIN(MIN(*sleeps[i], *own_ns), (int64_t)*lent_ns);
+			int64_t ns = MIN(MIN(*sleeps[i], *own_ns),
+					 (int64_t)(*lent_ns - (at_any_line ? *total_ns : 0)));
 
 			*sleeps[i] -= ns;
 			*own_ns -= ns;
-			*lent_ns -= ns;
-			*map_at(ret_given_ns, row->thread) += ns;
+			*total_ns += ns;
+			*lent_ns -= at_any_line ? 0 : ns;
 		}
 	}
-	map_clear(&host->lent_ns);
 }
 
 /* What does not fit in the caller's sleep ran beside the caller, and stays the autograd thread's.
@@ -553,7 +559,10 @@ void host_summarise(struct host *host)
 	vec_foreach(thread, &host->threads)
 		if (*thread)
 			place_by_samples(host, *thread);
-	give_up_sleep(host, &given_ns);
+	/* Their CPU time is placed by samples, so a line's share can exceed its measured sleep. */
+	give_up_sleep(host, false, &given_ns);
+	give_up_sleep(host, true, &given_ns);
+	map_clear(&host->lent_ns);
 	vec_foreach(thread, &host->threads)
 		if (*thread)
 			settle_loan(host, *thread, &given_ns);

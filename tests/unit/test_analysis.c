@@ -47,7 +47,9 @@ Test(analysis, without_any_wait_the_queue_still_bounds_the_host)
 	AUTO(report_free) Gpusampd__Report *report = finish(timeline);
 	const Gpusampd__WhatIf *what_if = report_line(report, 2)->if_removed;
 	cr_assert_eq(what_if->moves_to->line, 1);
-	NEAR(what_if->moved_ns, (3000 - 1022) * MILLISECOND, 30 * MILLISECOND);
+	/* The last launch waits for all but 1,022 kernels, less the 12 us that each step takes. */
+	NEAR(what_if->moved_ns, (3000 - 1022) * 1003 * MICROSECOND - 3000 * 12 * MICROSECOND,
+	     MILLISECOND);
 	NEAR(what_if->estimated_saving_ns, 3000 * 15 * MICROSECOND, 5 * MILLISECOND);
 }
 
