@@ -33,7 +33,8 @@ static uint32_t node_of(struct draft *draft, struct tree *tree, uint32_t stack)
 
 	const struct stack *top = &draft->catalog->stacks.items[stack];
 	id = node_of(draft, tree, top->parent);
-	if (!tree->user_lines_only || border_is_user(draft->border, top->frame))
+	if (!tree->user_lines_only || border_is_user(draft->border, top->frame) ||
+	    catalog_top(draft->catalog, stack)->kind == FRAME_CUT)
 		id = child_of(tree, id, top->frame);
 	return *map_at(&tree->by_stack, stack) = id;
 }

@@ -96,7 +96,8 @@ def test_eval_in_loop_is_mostly_under_the_line_that_validates(example):
     assert "num_workers" in answer.finding("starved_loader")["advice"]
 
     tree = report(answer.recording, "--tree")["tree"]
-    (call,) = [node for node in tree if answer.is_at(node, "= validate(")]
+    # A sample whose outer frames could not be read gives the line a second, later node.
+    call = next(node for node in tree if answer.is_at(node, "= validate("))
     parts = ("blocked_ns", "cuda_call_ns", "cpu_ns", "off_cpu_ns")
     assert answer.share(sum(call[part] for part in parts)) > 0.6
     assert call["blocked_ns"] > 0 and named(call["idle_causes"])["data_loading"] > 0
