@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <limits.h>
 
+#include "cli/record/marks.h"
 #include "cli/record/output.h"
 #include "daemon/base/units.h"
 
@@ -15,6 +16,7 @@ enum {
 	OPTION_NO_INJECT,
 	OPTION_NO_EBPF,
 	OPTION_STANDBY,
+	OPTION_MARKS_FD,
 };
 
 static const struct option long_options[] = {
@@ -24,6 +26,7 @@ static const struct option long_options[] = {
 	{"no-inject", no_argument, NULL, OPTION_NO_INJECT},
 	{"no-ebpf", no_argument, NULL, OPTION_NO_EBPF},
 	{"standby", no_argument, NULL, OPTION_STANDBY},
+	{"marks-fd", required_argument, NULL, OPTION_MARKS_FD},
 	{"help", no_argument, NULL, OPTION_HELP},
 	SHOW_LONG_OPTIONS,
 	{0},
@@ -58,6 +61,8 @@ static int take_option(struct record_options *options, int option, struct error 
 	case OPTION_STANDBY:
 		options->standby = true;
 		return 1;
+	case OPTION_MARKS_FD:
+		return marks_parse_fd(optarg, &options->marks_fd, err) < 0 ? -EINVAL : 1;
 	case OPTION_HELP:
 		options->help = true;
 		return 1;
@@ -84,6 +89,9 @@ int record_options_parse(struct record_options *options, const struct command *c
 	if (options->standby && !takes_command)
 		return command_misuse(command, "--standby is an option of run, not of %s",
 				      command->name);
+	if (options->marks_fd && (takes_command || options->duration_ns || options->delay_ns))
+		return command_misuse(command, "--marks-fd is an option of attach, and takes the "
+					       "place of --duration and --delay");
 	return 0;
 }
 

@@ -15,6 +15,7 @@ struct record_options {
 	const char *output;
 	int64_t duration_ns; /* 0 for no limit */
 	int64_t delay_ns;
+	int marks_fd; /* see marks.h; 0 for none */
 	bool no_inject;
 	bool no_ebpf;
 	bool standby;

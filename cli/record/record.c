@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "cli/record/marks.h"
 #include "cli/record/output.h"
 #include "cli/service/remote.h"
 #include "daemon/stream/recorder.h"
@@ -19,6 +20,7 @@ struct record {
 	struct remote *remote; /* in place of @session, if the service does the tracing */
 	struct output *output;
 	struct recorder *recorder;
+	struct marks marks;
 	char *output_path;
 };
 
@@ -57,7 +59,7 @@ static int start_session(struct record *record, const struct session_options *op
 			 struct error *err)
 {
 	struct error refusal = {0};
-	bool ask = geteuid() != 0 && !options->launched && !options->no_ebpf;
+	bool ask = geteuid() != 0 && !options->launched && !options->marked && !options->no_ebpf;
 	int asked_rc = ask ? remote_start(options, &record->remote, &refusal) : -ECONNREFUSED;
 
 	if (asked_rc == 0)
@@ -81,6 +83,7 @@ int record_start(const struct record_options *options, const pid_t *pids, size_t
 	prepare_process();
 	record->sink.put = put_event;
 	record->options = options;
+	record->marks.fd = options->marks_fd;
 	record->catalog = catalog_new();
 	if (options->output)
 		record->output_path = name_output(options->output, pids[0]);
@@ -96,6 +99,7 @@ int record_start(const struct record_options *options, const pid_t *pids, size_t
 		.no_inject = options->no_inject,
 		.no_ebpf = options->no_ebpf,
 		.launched = launched,
+		.marked = options->marks_fd != 0,
 	};
 	int rc = start_session(record, &session_options, err);
 	if (rc < 0)
@@ -136,6 +140,8 @@ int record_pipe(const struct record *record)
 
 bool record_step(struct record *record)
 {
+	if (record->marks.fd)
+		marks_step(&record->marks, record->session);
 	if ((record->remote ? remote_poll(record->remote) : session_poll(record->session)) ==
 	    SESSION_ENDED)
 		return false;
@@ -192,6 +198,8 @@ int record_report(struct record *record, FILE *out)
 	if (rc > 0)
 		error_print(&err);
 
+	if (record->marks.fd)
+		marks_take_sources(&record->marks, record->catalog);
 	recorder_finish(record->recorder);
 	show_report(out, record->catalog, recorder_tally(record->recorder), show);
 	fflush(out);

@@ -48,6 +48,7 @@ struct member {
 	struct edge edge;
 	struct duty duty;
 	enum level level, last_level;
+	enum level ready_level; /* what it would have, while a marked window is still shut */
 	int64_t level_ns;
 	int64_t end_ns;
 };
@@ -132,6 +133,10 @@ static int64_t cover(struct member *member, enum level level, int64_t at_ns)
 {
 	struct stage *stage = member->stage;
 
+	if (stage->options.marked && !stage->start_ns) {
+		member->ready_level = level;
+		return at_ns;
+	}
 	at_ns = MAX(MAX(at_ns, member->level_ns), stage->horizon_ns);
 	if (level != LEVEL_NONE)
 		at_ns = open_window(stage, at_ns);
@@ -199,7 +204,8 @@ static void note_no_agent(struct member *member, const char *cause, const char *
 static void begin_agent(struct member *member, int64_t since_ns)
 {
 	enter(member, PHASE_AGENT);
-	if (member->agent_waited) {
+	/* A process that is waiting to mark the window makes no call meanwhile. */
+	if (member->agent_waited || (member->stage->options.marked && member->relative->root)) {
 		cover(member, traced_level(member), since_ns);
 		return;
 	}
@@ -361,6 +367,21 @@ int member_admit(struct member *member, struct error *err)
 		cover(member, LEVEL_CPU_ONLY, member->phase_ns);
 	}
 	return 0;
+}
+
+bool member_is_ready(const struct member *member)
+{
+	if (member->phase == PHASE_NO_CUDA)
+		return !member->link || member->agent_waited || member->why_no_agent[0];
+	return member->phase >= PHASE_AGENT && member->phase <= PHASE_UNTRACED;
+}
+
+void member_open(struct member *member, int64_t at_ns)
+{
+	if (member->ready_level != LEVEL_NONE)
+		cover(member, member->ready_level, at_ns);
+	else if (member->relative->root && member->edge.traced_ns)
+		member->edge.open_ns = cover(member, traced_level(member), at_ns);
 }
 
 void member_dismiss(struct member *member)

@@ -31,6 +31,12 @@ bool member_is_traced(const struct member *member);
 /* Starts recording, or fails if the process allows no level at all. May inject the agent. */
 int member_admit(struct member *member, struct error *err);
 
+/* Whether it has settled on a level, and an agent that it has would see the very next call. */
+bool member_is_ready(const struct member *member);
+
+/* A marked window has opened: covers it from @at_ns, at the level that it has reached. */
+void member_open(struct member *member, int64_t at_ns);
+
 /* Stops recording a process that has no CUDA. It can be admitted again. */
 void member_dismiss(struct member *member);
 

@@ -129,7 +129,9 @@ static void choose_members(struct session *session)
 			continue;
 		session->saw_python |= relative_is_python(relative);
 
-		bool wanted = family_wants(&session->family, relative);
+		bool marks = session->stage.options.marked && relative->root &&
+			     relative_is_python(relative);
+		bool wanted = marks || family_wants(&session->family, relative);
 		if (wanted && !relative->recorded) {
 			admit(session, relative);
 			session->next_scan_ns = 0;
@@ -198,6 +200,30 @@ void session_stop(struct session *session)
 	if (session->status.state < SESSION_STOPPING)
 		close_window(session,
 			     session->stage.end_ns ? MIN(session->stage.end_ns, now_ns) : now_ns);
+}
+
+bool session_is_ready(const struct session *session)
+{
+	vec_foreach(relative, &session->family.relatives)
+		if ((*relative)->root &&
+		    !((*relative)->recorded && member_is_ready((*relative)->member)))
+			return false;
+	return session->status.state == SESSION_STARTING;
+}
+
+void session_open(struct session *session, int64_t at_ns)
+{
+	/* No coverage is dated before the horizon. */
+	session->stage.start_ns = session->stage.horizon_ns = at_ns;
+	vec_foreach(relative, &session->family.relatives)
+		if ((*relative)->member)
+			member_open((*relative)->member, at_ns);
+}
+
+void session_stop_at(struct session *session, int64_t at_ns)
+{
+	if (session->status.state < SESSION_STOPPING)
+		close_window(session, MAX(at_ns, session->stage.horizon_ns));
 }
 
 static void release(struct relative *relative)

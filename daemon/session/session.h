@@ -38,6 +38,8 @@ struct session_options {
 	bool no_ebpf;
 	/* The caller has just started these processes, so they need not be Python yet. */
 	bool launched;
+	/* They mark the window themselves, so it stays shut until session_open(). */
+	bool marked;
 
 	/* The rest is for the service, and may be zero. */
 	const char
@@ -85,6 +87,15 @@ int session_fd(const struct session *session);
 
 /* Does what is due, and delivers events. */
 enum session_state session_poll(struct session *session);
+
+/* For a marked window: whether the PIDs are at their best level, so that it would miss nothing. */
+bool session_is_ready(const struct session *session);
+
+/* Opens a marked window at @at_ns, which is after the last session_poll(). */
+void session_open(struct session *session, int64_t at_ns);
+
+/* As session_stop(), but at @at_ns, which has passed, or as near to it as the stream allows. */
+void session_stop_at(struct session *session, int64_t at_ns);
 
 /* Closes the window now. Keep polling until the session has ended. */
 void session_stop(struct session *session);
