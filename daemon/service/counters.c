@@ -17,6 +17,7 @@ static void weigh(struct counters *counters, const Gpusampd__Summary *summary)
 {
 	vec_foreach(weight, &counters->weights)
 		*weight = *weight > 1 ? *weight * WEIGHT_KEPT : 0;
+	vec_reserve(&counters->weights, 1);
 	rows_foreach(row, summary, lines)
 		*vec_at(&counters->weights, row->line) +=
 			(double)(row->blocked_ns + row->caused_blocked_ns + row->caused_idle_ns +

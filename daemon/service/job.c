@@ -14,6 +14,8 @@
 #define OWNER_CHECK_NS SECOND
 /* For a job that asks for full windows where the settings have none. */
 #define WISHED_FULL_EVERY_NS (600 * SECOND)
+/* A job's first steps are not typical, and are when torch.profiler is most often run. */
+#define FIRST_FULL_NS (60 * SECOND)
 /* A catalog only grows. Past these the job is let go, and discovery finds it afresh. */
 #define STACK_LIMIT 250000
 #define THREAD_LIMIT 20000
@@ -39,7 +41,7 @@ struct job_state {
 	struct analysis *analysis;
 	int64_t to_unix_ns;
 	bool full, stopping, refused;
-	int64_t retry_ns, owner_checked_ns;
+	int64_t found_ns, retry_ns, owner_checked_ns;
 	int64_t last_full_ns; /* when the last full window ended; 0 before the first */
 
 	VEC(struct packed_summary) recent;
@@ -113,6 +115,7 @@ struct job *job_new(uint32_t id, struct target *target, const struct identity *i
 				  .catalog = catalog_new(),
 				  .start_ns = clock_ns(CLOCK_REALTIME)};
 	state->client = client;
+	state->found_ns = monotonic_ns();
 	state->wish = discovery_wish(target);
 	state->sink.put = take_event;
 	state->analysis_client.summary = take_summary;
@@ -231,13 +234,19 @@ static bool must_start_afresh(struct job_state *state, int64_t now_ns)
 	       catalog->text_bytes > TEXT_LIMIT_BYTES;
 }
 
+static int64_t next_full_ns(const struct job_state *state, int64_t every_ns)
+{
+	if (state->last_full_ns)
+		return state->last_full_ns + every_ns;
+	return state->found_ns + MIN(every_ns, FIRST_FULL_NS);
+}
+
 bool job_poll(struct job *job, const struct config *config, bool may_inject)
 {
 	struct job_state *state = state_of(job);
 	int64_t now_ns = monotonic_ns();
 	int64_t every_ns = may_inject ? full_every_ns(state, config) : 0;
-	bool full_is_due =
-		every_ns && (!state->last_full_ns || now_ns - state->last_full_ns >= every_ns);
+	bool full_is_due = every_ns && now_ns >= next_full_ns(state, every_ns);
 
 	state->top_lines = config->top_lines;
 	if (must_start_afresh(state, now_ns))
