@@ -12,6 +12,7 @@
 #include "daemon/base/alloc.h"
 #include "daemon/base/text.h"
 #include "daemon/base/units.h"
+#include "daemon/base/vec.h"
 
 struct output {
 	struct outlet outlet;
@@ -25,6 +26,7 @@ struct output {
 	bool borrowed; /* it is the standard output, which the shell has set up */
 	bool created;
 	bool begun;
+	VEC(char) early; /* what came before the first flush, which is when the window opens */
 	int status;
 };
 
@@ -206,11 +208,12 @@ static void write_record(struct outlet *outlet, const void *bytes, size_t size_b
 	struct outlet *file = recording_writer_outlet(output->writer);
 
 	if (!output->begun) {
-		output->begun = true;
-		output->status = take_over(output);
-	}
-	if (output->status == 0)
+		vec_reserve(&output->early, output->early.count + size_bytes);
+		memcpy(output->early.items + output->early.count, bytes, size_bytes);
+		output->early.count += size_bytes;
+	} else if (output->status == 0) {
 		file->write(file, bytes, size_bytes);
+	}
 }
 
 static void flush_records(struct outlet *outlet)
@@ -218,6 +221,12 @@ static void flush_records(struct outlet *outlet)
 	struct output *output = CONTAINER_OF(outlet, struct output, outlet);
 	struct outlet *file = recording_writer_outlet(output->writer);
 
+	if (!output->begun && output->early.count) {
+		output->begun = true;
+		output->status = take_over(output);
+		write_record(outlet, output->early.items, output->early.count);
+		vec_free(&output->early);
+	}
 	if (output->begun && output->status == 0)
 		file->flush(file);
 }
@@ -258,6 +267,7 @@ void output_free(struct output *output)
 	recording_writer_free(output->writer);
 	if (output->fd >= 0 && !output->borrowed)
 		close(output->fd);
+	vec_free(&output->early);
 	free(output->path);
 	free(output);
 }
