@@ -15,6 +15,8 @@
 #define EXIT_PATIENCE_NS (2 * SECOND)
 #define LAST_CALL_PATIENCE_NS (500 * MILLISECOND)
 #define LEAVING_PATIENCE_NS (6 * SECOND)
+/* Far more than loading PyTorch spends in NVIDIA's libraries. */
+#define DRIVER_PROOF_NS (500 * MILLISECOND)
 #define AGENT_POLL_PERIOD_NS (5 * MILLISECOND)
 
 /* Where the process's CUDA calls come from. */
@@ -45,6 +47,8 @@ struct member {
 	bool agent_waited;	/* it was in place before CUDA started */
 	char why_no_agent[768]; /* a clause with the remedy; empty while there is hope */
 
+	int64_t in_driver_ns; /* sampled while no sign of CUDA showed from outside */
+
 	struct edge edge;
 	struct duty duty;
 	enum level level, last_level;
@@ -70,6 +74,9 @@ static void put_event(struct sink *sink, const struct event *event)
 		edge_observe(&member->edge, &seen);
 	if (seen.kind == EVENT_CALL && (seen.flags & FLAG_CLIPPED))
 		clip_start(member, &seen);
+	if (member->phase == PHASE_NO_CUDA && seen.kind == EVENT_SAMPLE &&
+	    (seen.flags & FLAG_IN_DRIVER))
+		member->in_driver_ns += seen.amount;
 	if (seen.stack && member->listing)
 		listing_note(member->listing, seen.stack, seen.kind == EVENT_CALL);
 	sink_put(member->stage->options.sink, &seen);
@@ -450,6 +457,9 @@ static void await_cuda(struct member *member)
 	/* An agent that stands by will say when, and misses nothing. */
 	bool standing_by = member->agent_waited && !member->why_no_agent[0];
 
+	/* The signs that CUDA has started are undocumented, so what the job does counts too. */
+	if (member->in_driver_ns >= DRIVER_PROOF_NS && !standing_by)
+		member->relative->uses_cuda = true;
 	if (member->relative->uses_cuda && !standing_by)
 		step_up(member);
 	else if (member->relative->has_agent)

@@ -4,10 +4,13 @@
 #include "daemon/base/text.h"
 #include "daemon/target/tasks.h"
 
-/* The driver starts "cuda-EvtHandlr", and threads such as "cuda00001400006". A fork has neither. */
+/*
+ * The driver starts "cuda-EvtHandlr", and threads such as "cuda00001400006". PyTorch starts an
+ * autograd thread for each device that the driver has shown it. A fork has none of them.
+ */
 static bool is_driver_thread(const char *name)
 {
-	return !strcmp(name, "cuda-EvtHandlr") ||
+	return !strcmp(name, "cuda-EvtHandlr") || text_starts_with(name, "pt_autograd_") ||
 	       (text_starts_with(name, "cuda") && strspn(name + 4, "0123456789abcdef") == 11);
 }
 
@@ -41,7 +44,7 @@ struct cuda_use cuda_use_read(const struct target *target, const struct maps *ma
 		.cupti = maps_find_image(maps, "libcupti"),
 	};
 
-	/* NVIDIA documents neither sign, so either is enough. */
+	/* NVIDIA documents none of these signs, so any one is enough. */
 	use.initialised = use.driver && ((maps_device(maps) && !tasks_only_forked(target)) ||
 					 has_driver_thread(target));
 	return use;

@@ -116,6 +116,17 @@ def test_it_steps_up_when_cuda_starts(steps, tmp_path):
     assert sync_row(result).get("cpu_ns", 0) < 0.05 * sync_row(result)["blocked_ns"]
 
 
+@pytest.mark.parametrize(("name", "at_first"), [("other", "cpu-only"), ("pt_autograd_0", "full")])
+def test_cuda_is_noticed_without_the_drivers_usual_signs(steps, tmp_path, name, at_first):
+    job = steps("--on-demand", SIMGPU_THREAD_NAME=name)
+    recording = tmp_path / "job.gsp"
+    with Attachment(job.pid, "--output", recording) as attachment:
+        assert at_first in attachment.announcement
+        step_until_traced(job, recording)
+
+        assert attachment.finish()["level"] == "full"
+
+
 @pytest.mark.parametrize("options", [[], ["--no-inject"], ["--no-ebpf"]], ids=str)
 def test_a_wait_from_before_the_attach_is_not_cpu_time(steps, options):
     job = steps("--kernel-ns", 600_000 * MS)

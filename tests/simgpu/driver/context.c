@@ -170,7 +170,7 @@ static void start_event_thread(void)
 	if (pthread_create(&thread, NULL, handle_events, NULL) != 0)
 		sim_abort("cannot start the driver's thread");
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	pthread_setname_np(thread, "cuda-EvtHandlr");
+	pthread_setname_np(thread, getenv("SIMGPU_THREAD_NAME") ?: "cuda-EvtHandlr");
 	pthread_detach(thread);
 }
 
