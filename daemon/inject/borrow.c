@@ -170,12 +170,23 @@ static int follow_call(struct borrow *borrow, struct hold *hold, int holds_left,
 	return -ETIMEDOUT;
 }
 
+/*
+ * Another thread may have entered the loader since the moment was judged. A constructor there that
+ * wants a lock of the borrowed thread's, such as the GIL, would wait for us as we wait for it.
+ */
+static int hold_at_idle_loader(struct hold *hold)
+{
+	hold_begin(hold);
+	return glibc_loader_is_idle(&hold->scene->glibc, hold->scene->memory_fd) ? 0 : -EDEADLK;
+}
+
 int borrow_call(struct borrow *borrow, struct borrow_call call, int *ret_value)
 {
 	struct hold hold = {.scene = borrow->scene, .except_tid = borrow->tid};
-	int rc = divert(borrow, call)
-			 ?: follow_call(borrow, &hold, call.alone ? HOLD_LIMIT : 0, ret_value);
+	int rc = call.alone ? hold_at_idle_loader(&hold) : 0;
 
+	rc = rc ?: divert(borrow, call)
+		?: follow_call(borrow, &hold, call.alone ? HOLD_LIMIT : 0, ret_value);
 	hold_end(&hold);
 	return rc;
 }

@@ -42,7 +42,10 @@ struct borrow_call {
 	bool alone; /* the job's other threads must not fork meanwhile */
 };
 
-/* Gives the low 32 bits of the result. -EFAULT if it crashed, -ETIMEDOUT, or -ESRCH. */
+/*
+ * Gives the low 32 bits of the result. -EFAULT if it crashed, -ETIMEDOUT, or -ESRCH. A call that
+ * must be alone is not made while the loader is in use, and gives -EDEADLK.
+ */
 int borrow_call(struct borrow *borrow, struct borrow_call call, int *ret_value);
 
 /* The thread's errno after the last call. */

@@ -107,6 +107,10 @@ static int use_thread(struct injection *injection, struct borrow *borrow)
 	}
 
 	rc = library_load(borrow, request, &injection->error);
+	if (rc == -EDEADLK) {
+		injection->obstacle = "loading a library";
+		return NEXT_ROUND;
+	}
 	if (rc < 0)
 		return rc;
 	injection->result.loaded = rc;

@@ -28,7 +28,8 @@ static const struct {
 	CALL(futex), CALL(getpid), CALL(gettid), CALL(rt_sigreturn), CALL(rt_sigprocmask),
 	CALL(rt_sigaction), CALL(clone), CALL(clone3), CALL(set_robust_list), CALL(rseq),
 	CALL(ftruncate), CALL(fcntl), CALL(prctl), CALL(clock_nanosleep), CALL(restart_syscall),
-	CALL(clock_gettime), CALL(tgkill), CALL(sched_yield),
+	CALL(clock_gettime), CALL(tgkill), CALL(sched_yield), CALL(fchmod), CALL(prlimit64),
+	CALL(pwrite64),
 };
 /* clang-format on */
 
@@ -157,21 +158,33 @@ static int refuse(int rc, struct error *err)
 	return error_hint(err, rc, "start the job with 'gpusampd run', or use --no-inject");
 }
 
+static int refuse_unread(const struct target *target, struct error *err)
+{
+	error_say(err, 0,
+		  "process %d has a seccomp filter that might kill it for loading a library, "
+		  "and it cannot be read from here",
+		  target_pid(target));
+	return error_hint(err, -ENOTSUP,
+			  "attach from the job's own container (Linux 5.9 or later) or as root on "
+			  "the host, or start the job with 'gpusampd run'");
+}
+
 int seccomp_check(const struct target *target, pid_t tid, const char *status, struct error *err)
 {
 	long mode = procfs_number(status, "Seccomp");
-	if (mode == SECCOMP_MODE_DISABLED || (mode == SECCOMP_MODE_FILTER && !tid))
+	if (mode == SECCOMP_MODE_DISABLED)
 		return 0;
+	/* Under a filter of our own we can read none, so no thread need be stopped to find out. */
+	if (mode == SECCOMP_MODE_FILTER && !tid)
+		return prctl(PR_GET_SECCOMP) <= 0 || shares_our_filters(target, status)
+			       ? 0
+			       : refuse_unread(target, err);
 
 	const char *fatal = "memfd_create";
 	if (mode == SECCOMP_MODE_FILTER && read_filters(tid, &fatal) < 0) {
 		if (shares_our_filters(target, status) && we_survive_the_calls())
 			return 0;
-		error_say(
-			err, 0,
-			"process %d has a seccomp filter that might kill it for loading a library; only root, outside any filter, can check that",
-			target_pid(target));
-		return refuse(-ENOTSUP, err);
+		return refuse_unread(target, err);
 	}
 	if (!fatal)
 		return 0;
