@@ -77,6 +77,18 @@ static void on_request(uint8_t **ret_buffer, size_t *ret_size_bytes, size_t *ret
 	activity.last_buffer_ns = monotonic_ns();
 }
 
+/* NCCL's sends and receives share one kernel. NVSHMEM and DeepEP signal from their own. */
+static void note_communication(const char *name)
+{
+	bool is_nccl = strstr(name, "nccl");
+
+	if (is_nccl)
+		activity.collectives = true;
+	if ((is_nccl && strstr(name, "SendRecv")) || strstr(name, "nvshmem") ||
+	    strstr(name, "deep_ep"))
+		activity.exchanges = true;
+}
+
 /* By its text, since the address may serve another kernel once a module is unloaded. */
 static uint64_t name_key(const char *name)
 {
@@ -88,6 +100,7 @@ static uint64_t name_key(const char *name)
 
 	if (channel_knows(key))
 		return key;
+	note_communication(name);
 
 	struct reservation reservation =
 		channel_reserve(RECORD_NAME, sizeof(struct record_name) + size_bytes);
@@ -109,6 +122,8 @@ static void write_operation(const struct record_operation *operation)
 			activity.several_contexts = true;
 		activity.context = operation->context;
 	}
+	if (!operation->end)
+		activity.unfinished = true;
 	channel_write(RECORD_OPERATION, operation, sizeof(*operation));
 }
 
@@ -261,6 +276,16 @@ static void on_completion(void *context, uint32_t stream, uint8_t *buffer, UNUSE
 	errno = saved_errno;
 }
 
+/*
+ * In 12.8 and 12.9, either kind has the device take a timestamp at every cudaEventRecord(), which
+ * can make streams wait for each other. The calls' own handles tell nearly as much.
+ */
+static bool disturbs_streams(uint32_t kind)
+{
+	return (kind == KIND_SYNC || kind == KIND_EVENT) && cupti.version >= CUPTI_12_8 &&
+	       cupti.version < CUPTI_13_0;
+}
+
 int activity_start(void)
 {
 	if (!pool) {
@@ -281,6 +306,9 @@ int activity_start(void)
 	if (!result && cupti.cuptiActivityEnableAllSyncRecords)
 		cupti.cuptiActivityEnableAllSyncRecords(0);
 	for (size_t i = 0; !result && i < ARRAY_SIZE(kinds); i++) {
+		if (disturbs_streams(kinds[i].kind))
+			continue;
+
 		int enabled = cupti.cuptiActivityEnable(kinds[i].kind);
 
 		if (kinds[i].needed)
@@ -292,7 +320,7 @@ int activity_start(void)
 void activity_stop(bool shared)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
-		if (!shared || !kinds[i].kineto_uses)
+		if ((!shared || !kinds[i].kineto_uses) && !disturbs_streams(kinds[i].kind))
 			cupti.cuptiActivityDisable(kinds[i].kind);
 }
 

@@ -13,6 +13,9 @@ struct activity_status {
 	_Atomic int buffers_lent;
 	_Atomic uint32_t context;      /* of the last operation, or 0 before the window's first */
 	_Atomic bool several_contexts; /* have run operations */
+	_Atomic bool unfinished;       /* an operation had not ended when it was delivered */
+	_Atomic bool collectives;      /* a kernel of NCCL's has run */
+	_Atomic bool exchanges;	       /* one that waits for a peer's reply has */
 	_Atomic bool foreign_records;  /* of kinds that somebody else must have enabled */
 };
 

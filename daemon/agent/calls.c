@@ -149,12 +149,18 @@ static bool is_wait(enum call_type type)
 	return type == CALL_STREAM_SYNC || type == CALL_EVENT_SYNC || type == CALL_DEVICE_SYNC;
 }
 
+static bool suits(enum finalise asked, enum call_type type)
+{
+	if (asked == FINALISE_AFTER_DEVICE_WAIT)
+		return type == CALL_DEVICE_SYNC;
+	return asked == FINALISE_AFTER_ANY || (asked == FINALISE_AFTER_WAIT && is_wait(type));
+}
+
 static void finalise_if_asked(const struct function *function)
 {
 	enum finalise asked = RELAXED(finalise);
 
-	if (asked != FINALISE_AFTER_ANY &&
-	    !(asked == FINALISE_AFTER_WAIT && is_wait(function->type)))
+	if (!suits(asked, function->type))
 		return;
 	/* It synchronises every context, which would spoil a capture. */
 	if (calls_seen.graphs ||

@@ -37,13 +37,14 @@ void calls_reap_threads(void);
 /* cuptiFinalize() is only safe as a call returns, so one of the job's threads has to do it. */
 enum finalise {
 	FINALISE_OFF,
-	FINALISE_AFTER_WAIT, /* as a synchronising call returns */
+	FINALISE_AFTER_DEVICE_WAIT,
+	FINALISE_AFTER_WAIT, /* as any synchronising call returns */
 	FINALISE_AFTER_ANY,
 	FINALISE_RUNNING,
 	FINALISE_DONE, /* and the subscription has ended */
 };
 
-/* Asks for one of the first three, unless it is too late. Returns how things stand. */
+/* Asks for one of the first four, unless it is too late. Returns how things stand. */
 enum finalise calls_finalise(enum finalise wanted);
 
 /* In a forked child. Makes no call to CUPTI. */

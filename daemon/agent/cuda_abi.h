@@ -71,7 +71,9 @@ enum {
 /* What cuptiGetVersion() gives for these releases. */
 enum {
 	CUPTI_12_4 = 22,
-	CUPTI_12_9 = 27
+	CUPTI_12_8 = 26,
+	CUPTI_12_9 = 27,
+	CUPTI_13_0 = 130000
 };
 
 /* Fields have NVIDIA's names. Those that start with "unused" only keep the others in place. */

@@ -18,6 +18,7 @@
  */
 #define CODE_MEMORY_BYTES (2 << 20)
 #define CODE_OVERHEAD_BYTES 1024
+#define STATE_LIMIT_BYTES 512
 /* Real keys are odd. */
 #define UNKNOWN_KEY 2
 
@@ -227,10 +228,24 @@ static __attribute__((noinline)) uint64_t intern_own(uint64_t thread_state)
 
 uint64_t stacks_take_own(void)
 {
-	/* Finalisation clears this before it frees the frames of daemon threads. */
-	uint64_t thread_state =
-		interpreter.is_initialised() ? (uint64_t)interpreter.this_thread_state() : 0;
-	uint64_t key = thread_state ? key_of_own(thread_state) : 0;
+	const char *state = interpreter.is_initialised() ? interpreter.this_thread_state() : NULL;
+	if (!state)
+		return 0;
+
+	/*
+	 * Finalisation frees the states of daemon threads, though not their frames, once it has
+	 * cleared this flag. So the one word that a walk needs is copied, and trusted only if the
+	 * flag is still set afterwards.
+	 */
+	uint64_t top = *(const volatile uint64_t *)(state + interpreter.layout.thread_frame);
+	if (!interpreter.is_initialised())
+		return 0;
+	/* In 3.11 and 3.12, that of a thread without frames points back into the state. */
+	if (interpreter.layout.has_cframe && top - (uint64_t)state < STATE_LIMIT_BYTES)
+		return 0;
+
+	uint64_t thread_state = (uint64_t)&top - interpreter.layout.thread_frame;
+	uint64_t key = key_of_own(thread_state);
 
 	return !key || channel_knows(key) ? key : intern_own(thread_state);
 }

@@ -39,6 +39,7 @@ static struct tracer {
 	bool told_waiting;
 	bool told_devices;
 	bool paused;		 /* since the last window, so that calls have gone unseen */
+	bool work_outlasted;	 /* the patience of the last drain */
 	bool clock_was_replaced; /* before the window opened */
 	int64_t clock_replaced_ns;
 	int64_t unanswered_since_ns;
@@ -161,9 +162,11 @@ static void start(enum cuda_moment moment)
 	}
 	tracer.told_waiting = false;
 	if (reason)
-		refuse(AGENT_FAILED, reason, detail);
-	else
-		open_window();
+		return refuse(AGENT_FAILED, reason, detail);
+	/* CUPTI's own thread can deliver a device's work before the next step. */
+	if (!tracer.told_devices && moment == CUDA_ASK)
+		tracer.told_devices = activity_describe_devices();
+	open_window();
 }
 
 /* Whether torch.profiler may have started since the window opened. */
@@ -236,24 +239,31 @@ static void drain(int64_t now_ns, int64_t patience_ns)
 	activity_flush(false);
 	if (activity.buffers_lent > 0 && now_ns - tracer.phase_ns < patience_ns)
 		return;
+	activity.unfinished = false;
 	/* A forced flush would cut short the records of a profiler that has started meanwhile. */
 	if (tracer.clock_was_replaced || !activity_clock_replaced())
 		activity_flush(true);
+	tracer.work_outlasted = patience_ns && activity.unfinished;
 	announce(AGENT_IDLE, REASON_NONE, 0);
 	enter(PHASE_OFF);
 }
 
 /*
  * CUPTI that stays initialised slows the job, but finalising it has crashed jobs that use graphs
- * and hits its other users. It also synchronises every context. That is harmless after a wait. At
- * any other call it needs work to have run, or a capture older than the window may be open, and a
- * single context, or a collective may be waiting for a launch that has yet to come.
+ * and hits its other users. It also synchronises every context while no thread can launch, which
+ * never ends if a kernel is waiting for a launch that has yet to come: a receive that was posted
+ * early, a collective among this process's own devices, or one that runs until it is told to stop.
+ * Outside a wait it also needs work to have run, or a capture older than the window may be open.
  */
 static enum finalise finalise_rule(int64_t waited_ns)
 {
 	if (calls_seen.graphs || calls_seen.fatal || activity_clock_replaced())
 		return FINALISE_OFF;
 	if (waited_ns > (calls_open() ? FINALISE_OPEN_CALL_NS : FINALISE_WAIT_NS))
+		return FINALISE_OFF;
+	if (activity.exchanges || tracer.work_outlasted)
+		return activity.several_contexts ? FINALISE_OFF : FINALISE_AFTER_DEVICE_WAIT;
+	if (activity.collectives && activity.several_contexts)
 		return FINALISE_OFF;
 	if (waited_ns > FINALISE_WAIT_NS / 2 && !tracer.paused && activity.context &&
 	    !activity.several_contexts)

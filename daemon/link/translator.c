@@ -38,6 +38,11 @@ struct mark {
 	int64_t time_ns;
 };
 
+/* The ids of a call that gave the device work. */
+struct submitted {
+	uint32_t correlation, alias;
+};
+
 struct translator {
 	struct translator_options options;
 	struct link_status status;
@@ -54,6 +59,10 @@ struct translator {
 	struct map devices_by_context;
 	struct numbering streams, events;
 	struct mark marks[1 << 14];
+	struct submitted submitted[1 << 13]; /* the window's latest */
+	uint64_t submitted_count;
+	uint32_t delivered[1 << 14]; /* the newest id of an operation, by its low bits */
+	uint64_t counted_lost;	     /* of the window's records, by the agent or CUPTI */
 	uint32_t devices[DEVICE_LIMIT];
 	uint32_t described_devices;
 	struct {
@@ -106,6 +115,8 @@ int64_t translator_latest_ns(const struct translator *translator)
 void translator_lose(struct translator *translator, enum loss_type type, uint64_t amount)
 {
 	translator->losses[type] += MIN(amount, UINT32_MAX);
+	if (type == LOSS_AGENT || type == LOSS_CUPTI)
+		translator->counted_lost += MIN(amount, UINT32_MAX);
 }
 
 void translator_report_losses(struct translator *translator)
@@ -211,6 +222,41 @@ static uint32_t device_of_context(const struct translator *translator, uint32_t 
 	return map_get(&translator->devices_by_context, context);
 }
 
+static uint32_t *delivered_at(struct translator *translator, uint32_t correlation)
+{
+	return &translator->delivered[correlation % ARRAY_SIZE(translator->delivered)];
+}
+
+static void note_delivery(struct translator *translator, uint32_t correlation)
+{
+	uint32_t *newest = delivered_at(translator, correlation);
+
+	if (correlation && (!*newest || (int32_t)(correlation - *newest) > 0))
+		*newest = correlation;
+}
+
+/* One whose place a newer id has taken is given the benefit of the doubt. */
+static bool was_delivered(struct translator *translator, uint32_t correlation)
+{
+	uint32_t newest = *delivered_at(translator, correlation);
+
+	return correlation && newest && (int32_t)(newest - correlation) >= 0;
+}
+
+/* A job that is killed takes along what CUPTI still held. This is the least that it can be. */
+static void count_withheld(struct translator *translator)
+{
+	size_t count = MIN(translator->submitted_count, ARRAY_SIZE(translator->submitted));
+	uint64_t missing = 0;
+
+	for (size_t i = 0; i < count; i++)
+		missing += !was_delivered(translator, translator->submitted[i].correlation) &&
+			   !was_delivered(translator, translator->submitted[i].alias);
+	if (missing > translator->counted_lost)
+		translator_lose(translator, LOSS_CUPTI, missing - translator->counted_lost);
+	translator_report_losses(translator);
+}
+
 void translator_enter(struct translator *translator, enum link_state state, int64_t time_ns,
 		      const char *reason)
 {
@@ -221,7 +267,11 @@ void translator_enter(struct translator *translator, enum link_state state, int6
 		translator->closed_ns = time_ns;
 		translator->options.closing(translator->options.context);
 	}
+	if (state == LINK_EXITED &&
+	    (status->state == LINK_ACTIVE || status->state == LINK_STOPPING))
+		count_withheld(translator);
 	if (state == LINK_ACTIVE) {
+		translator->submitted_count = translator->counted_lost = 0;
 		translator->opened_ns = time_ns;
 		translator->closed_ns = status->first_call_ns = 0;
 	}
@@ -389,6 +439,17 @@ static struct mark *mark_of(struct translator *translator, uint32_t correlation)
 	return &translator->marks[correlation % ARRAY_SIZE(translator->marks)];
 }
 
+static void note_submission(struct translator *translator, const struct event *call)
+{
+	bool submits = call->type == CALL_LAUNCH || call->type == CALL_GRAPH_LAUNCH ||
+		       call->type == CALL_COPY || call->type == CALL_MEMSET;
+
+	if (!submits || !call->correlation || call->flags & (FLAG_NO_WORK | FLAG_CLIPPED))
+		return;
+	translator->submitted[translator->submitted_count++ % ARRAY_SIZE(translator->submitted)] =
+		(struct submitted){call->correlation, call->alias};
+}
+
 static bool deliver_call(struct translator *translator, const struct record_call *call,
 			 int64_t end_ns)
 {
@@ -414,6 +475,7 @@ static bool deliver_call(struct translator *translator, const struct record_call
 	*last_start_ns = MAX(*last_start_ns, (uint64_t)event.start_ns);
 	describe_call(translator, call, &event);
 	translator_note_call(translator, event.start_ns);
+	note_submission(translator, &event);
 	if (event.type == CALL_EVENT_RECORD) {
 		*mark_of(translator, event.correlation) =
 			(struct mark){event.correlation, event.start_ns};
@@ -429,6 +491,12 @@ void translator_clip(struct translator *translator, const struct record_call *ca
 	deliver_call(translator, call, translator->closed_ns);
 }
 
+/* NVIDIA does not promise that CUPTI's ids are CUDA's, but a job's only device is beyond doubt. */
+static uint32_t device_of_operation(struct translator *translator, uint32_t index)
+{
+	return device_of(translator, translator->described_devices == 1 ? 0 : index);
+}
+
 static bool read_operation(struct translator *translator, const struct record_operation *record)
 {
 	if (record->type >= OPERATION_TYPES || record->device >= DEVICE_LIMIT)
@@ -439,7 +507,7 @@ static bool read_operation(struct translator *translator, const struct record_op
 		.type = record->type,
 		.flags = record->flags & FLAG_PAGEABLE,
 		.owner = translator->options.process,
-		.device = device_of(translator, record->device),
+		.device = device_of_operation(translator, record->device),
 		.name = record->name ? map_get(&translator->names, record->name) : 0,
 		.start_ns = cupti_time(translator, record->start),
 		.end_ns = cupti_time(translator, record->end),
@@ -454,6 +522,8 @@ static bool read_operation(struct translator *translator, const struct record_op
 		event.end_ns = MAX(event.start_ns, translator->closed_ns);
 	if (!event.start_ns || event.end_ns < event.start_ns)
 		event.start_ns = event.end_ns = 0;
+	note_delivery(translator, record->correlation);
+	note_delivery(translator, record->alias);
 	remember(&translator->devices_by_context, HANDLE_LIMIT, record->context, event.device);
 	sink_put(translator->options.sink, &event);
 	return true;

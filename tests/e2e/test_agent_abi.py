@@ -60,7 +60,7 @@ def flavours():
 
 def test_constants_are_nvidias(flavours):
     pairs = re.findall(r"(\w+) = \w+,\s*/\* (.*?) \*/", ABI)
-    assert len(pairs) == ABI.count(" = ") - 2  # all but the two version numbers
+    assert len(pairs) == ABI.count(" = ") - 4  # all but the four version numbers
     for headers in flavours:
         headers.require(f"(int){ours} == (int){theirs}" for ours, theirs in pairs)
 

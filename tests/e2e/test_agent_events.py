@@ -114,6 +114,10 @@ def test_each_call_has_its_line_arguments_and_work(traced, log, major, switches)
     (side,) = numbers("stream", "driver launch", "upload", "mark", "stream wait")
     assert len({0, legacy, side, link.call_at("per thread").stream}) == 4
     assert numbers("event", "mark", "order", "event wait") == {1}
+    if major == 12:
+        # In 12.8 the kinds that give links would put device timestamps into the job's streams.
+        assert not link.of(E.EVENT_LINK)
+        return
     (side_work,) = link.belonging_to(link.call_at("upload"))
     for comment in ("mark", "stream wait"):
         (known,) = link.belonging_to(link.call_at(comment), E.EVENT_LINK)
@@ -208,7 +212,7 @@ def test_what_cupti_drops_is_counted_and_what_it_does_not_time_has_no_times(trac
 
 
 def test_a_frozen_daemon_loses_records_and_never_blocks_the_job(traced):
-    puppet, link = traced()
+    puppet, link = traced(SIMGPU_CUDA=13)
     link.job.say("Q")
     link.mark()
     os.kill(link.job.pid, signal.SIGSTOP)
@@ -284,8 +288,19 @@ def test_a_job_that_exits_delivers_its_last_work(traced, log):
     puppet.finish()
     link.wait("exited")
 
-    assert len(link.of(E.EVENT_CALL)) == 2
+    assert len(link.of(E.EVENT_CALL)) == 2 and not link.of(E.EVENT_LOSS)
     assert_operations_match(link, Truth(log).ops)
+
+
+def test_the_work_that_a_killed_job_takes_along_is_counted(traced):
+    puppet, link = traced()
+    puppet.do("step")
+    link.wait_for_event(lambda event: event.kind == E.EVENT_OPERATION)
+    puppet.do("queue_endless_work", "queue_work")
+    os.kill(puppet.pid, signal.SIGKILL)
+    link.wait("exited")
+
+    assert (len(link.of(E.EVENT_OPERATION)), link.lost(E.LOSS_CUPTI)) == (1, 2)
 
 
 def test_only_calls_inside_windows_are_delivered(traced):

@@ -151,6 +151,32 @@ def test_recordings_follow_each_other_closely_and_cupti_ends_finalised(start, st
     puppet.finish()
 
 
+def test_cupti_is_finalised_only_on_an_empty_device_in_a_job_that_exchanges(start, standby):
+    puppet = standby("initialise", "keep_stepping")
+    link = wake(start, puppet)
+
+    def leaves_it_finalised():
+        link.trace()
+        puppet.do("exchange")
+        link.ask("R")
+        return puppet.do("finalised") == "True"
+
+    assert not leaves_it_finalised()
+    puppet.do("rest", "keep_draining")
+    until(leaves_it_finalised)
+
+
+def test_cupti_is_not_finalised_behind_a_kernel_that_never_ends(start, standby):
+    puppet = standby("initialise")
+    link = wake(start, puppet)
+    link.trace()
+    puppet.do("queue_endless_work", "keep_stepping")
+    link.ask("R")
+
+    assert puppet.do("finalised") == "False"
+    puppet.do("rest")
+
+
 def test_the_agent_lets_go_of_an_idle_job_when_the_daemon_dies(start, standby):
     puppet = standby("initialise")
     link = wake(start, puppet)

@@ -118,6 +118,18 @@ def queue_work():
     runtime.simgpuLaunch(b"queued", 150 * MS, None)
 
 
+def queue_endless_work():
+    runtime.simgpuLaunch(b"endless", HOUR, cuda.new_stream())
+
+
+def exchange():
+    runtime.simgpuLaunch(b"ncclDevKernel_SendRecv", MS, None)
+
+
+def keep_draining():
+    in_background(lambda: (step(), runtime.cudaDeviceSynchronize()))
+
+
 def wait_for_ever():
     runtime.simgpuLaunch(b"endless", HOUR, None)
     runtime.cudaStreamSynchronize(None)  # never returns
