@@ -3,7 +3,10 @@
 
 import base64
 import gzip
+import os
 import re
+import shlex
+import shutil
 import socket
 import subprocess
 from collections import Counter
@@ -11,10 +14,11 @@ from contextlib import ExitStack
 
 import pytest
 import serving
+import test_live
 from serving import TOOLS, WAIT_LINE, Node, Stream, stream_pb2, until
-from support import DEADLINE_S, GPUSAMPD, PYTHON, ROOT, need_root
+from support import DEADLINE_S, GPUSAMPD, PYTHON, ROOT, missing, need_root
 
-node = serving.node
+node, terminal = serving.node, test_live.terminal
 NAME = "<i>train.py"
 
 
@@ -148,12 +152,15 @@ def test_the_list_of_jobs_links_to_their_reports(busy):
     assert "runtime.cudaStreamSynchronize(None)" in busy.get("/" + link).read().decode()
 
 
-def test_a_profile_covers_the_jobs_that_were_asked_for(busy):
-    profile = "/debug/pprof/profile?seconds={}&pid={}"
-    assert NAME.encode() not in gzip.decompress(busy.get(profile.format(1, 1)).read())
-    until(
-        lambda: NAME.encode() in gzip.decompress(busy.get(profile.format(1, busy.first.pid)).read())
-    )
+def test_go_reads_a_profile_of_the_jobs_that_were_asked_for(busy, tmp_path):
+    if not shutil.which("go"):
+        missing("needs Debian's golang-go")
+    path = "/debug/pprof/profile?seconds=1&pid="
+    url = busy.url.replace("//", f"//anyone:{busy.token}@") + path + str(busy.first.pid)
+    command = ["go", "tool", "pprof", "-top", "-lines", "-symbolize=none", url]
+    env = {**os.environ, "PPROF_TMPDIR": str(tmp_path), "no_proxy": "*"}
+    until(lambda: f"{NAME}:{WAIT_LINE}" in subprocess.check_output(command, env=env, text=True))
+    assert NAME.encode() not in gzip.decompress(busy.get(path + "1").read())
 
 
 def test_the_example_client_reads_both_ways(busy):
@@ -190,3 +197,12 @@ def test_watch_says_why_it_cannot_begin(busy):
     assert "wants its token" in busy.run("watch", busy.url, status=1).stderr
     assert "cannot reach the service" in busy.run("watch", busy.folder / "absent", status=1).stderr
     assert "no TLS" in busy.run("watch", busy.url.replace("http", "https"), status=1).stderr
+
+
+def test_watch_on_a_terminal_is_the_live_screen(busy, terminal):
+    command = shlex.join([str(GPUSAMPD), "watch", str(busy.socket)])
+    script = f'echo; {command}; echo "status $?"; exec cat'
+    terminal.tmux("new-session", "-d", "-x", 100, "-y", 24, script)
+    assert "The last minute of 1 process" in terminal.wait_for(f"{NAME}:{WAIT_LINE}")
+    terminal.press("q")
+    assert "status 0" in terminal.scrollback()
