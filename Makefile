@@ -129,7 +129,7 @@ lint: deps venv ## check the format, run clang-tidy, ruff and mypy, and compile 
 	$(Q)$(VENV)/bin/ruff format --check .
 	$(Q)$(VENV)/bin/ruff check .
 	$(Q)$(VENV)/bin/mypy
-	$(Q)shellcheck .ci/run setup/*.sh tests/simgpu/run tests/simgpu/fetch-headers
+	$(Q)shellcheck .ci/run setup/*.sh cli/help/*.bash tests/simgpu/run tests/simgpu/fetch-headers
 	@$(MAKE) -j$(JOBS) WERROR=1 all $(TEST_NEEDS)
 	@$(MAKE) -j$(JOBS) $(TIDY_STAMPS)
 

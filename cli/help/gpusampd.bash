@@ -43,7 +43,7 @@ _gpusampd_value() {
 		;;
 	--user) mapfile -t COMPREPLY < <(compgen -u -- "$word") ;;
 	--state-dir | --user-code | --library) _gpusampd_paths -d ;;
-	--output | --config | --socket) _gpusampd_paths -f ;;
+	--output | --config | --socket | --token-file) _gpusampd_paths -f ;;
 	esac
 }
 

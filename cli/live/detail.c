@@ -186,7 +186,7 @@ void detail_print_line(const struct page *page, const struct view *view)
 void detail_print_help(const struct page *page, const struct view *view)
 {
 	static const char *const lines[] = {
-		"The bars are the latest seconds. The table has shares of all the time so far,",
+		"The bars are the latest seconds. The table has shares of the whole time shown,",
 		"in the order of the column with a star.",
 		"  BLOCKED    the host waited for the GPU on this line (not always a waste)",
 		"  WAITS      how often it did",
