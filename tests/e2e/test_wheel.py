@@ -6,17 +6,16 @@ import os
 import shutil
 import signal
 import subprocess
+import sysconfig
 import tempfile
 import zipfile
 from html.parser import HTMLParser
-from importlib import metadata
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from jupyter_client import BlockingKernelClient
 from jupyter_client.connect import write_connection_file
-from packaging.requirements import Requirement
 from support import DEADLINE_S, PROGRAMS, ROOT, SIMGPU, Job, gpusampd, need_root
 
 NOBODY = 65534
@@ -31,19 +30,6 @@ def run(*command):
     )
     assert done.returncode == 0, done.stderr
     return done
-
-
-def copy_installed(name, site):
-    """Gives `site` a package of ours and what it needs, with no download."""
-    distribution = metadata.distribution(name)
-    for top in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
-        if not (site / top).exists():
-            run("cp", "-a", distribution.locate_file(top), site)
-    for need in map(Requirement, distribution.requires or ()):
-        # The debugger and the completer are large, and a kernel runs without them.
-        wanted = need.name not in ("debugpy", "jedi")
-        if wanted and (not need.marker or need.marker.evaluate({"extra": ""})):
-            copy_installed(need.name, site)
 
 
 @pytest.fixture(scope="module")
@@ -63,22 +49,25 @@ def user(wheel):
             shutil.copytree(ROOT / part, top / part)
         for file in (wheel, BLOCKS, PROGRAMS / "deny.py"):
             shutil.copy(file, top)
-        (top / "pip").mkdir()
-        copy_installed("pip", top / "pip")
+        tools = top / "site-packages"
+        tools.mkdir()
         run("chmod", "-R", "a+rX", top)
         home.mkdir()
         os.chown(home, NOBODY, NOBODY)
 
-        plain = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+        # pip and ipykernel are borrowed from the tests' virtualenv, which may be in a private home.
+        lend = 'mount --bind -o ro "$1" "$2" && shift 2 && exec "$@"'
+        plain = ["unshare", "--mount", "sh", "-c", lend, "-", sysconfig.get_path("purelib"), tools]
+        plain += ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
         plain += ["env", "-i", "-C", home, "PATH=/usr/bin:/bin", f"HOME={home}"]
         python = venv / "bin/python"
         run(*plain, "python3", "-m", "venv", "--without-pip", venv)
-        pip = [f"PYTHONPATH={top}/pip", python, "-m", "pip", "--disable-pip-version-check"]
+        (next(venv.glob("lib/python3*/site-packages")) / "tools.pth").write_text(f"{tools}\n")
+        pip = [python, "-m", "pip", "--disable-pip-version-check"]
         run(*plain, *pip, "install", "--no-index", top / wheel.name)
         yield SimpleNamespace(
             home=home,
             venv=venv,
-            site=next(venv.glob("lib/python3*/site-packages")),
             plain=plain,
             denied=[*plain, "python3", top / "deny.py", top / "tests/simgpu/run"],
             python=python,
@@ -119,8 +108,6 @@ class Kernel:
 
 @pytest.fixture(scope="module")
 def kernel(user):
-    copy_installed("ipykernel", user.site)
-    run("chmod", "-R", "a+rX", user.site)
     file, _ = write_connection_file(
         str(user.home / "kernel.json"), ip=str(user.home / "ipc"), transport="ipc", key=b"test"
     )

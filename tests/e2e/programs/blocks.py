@@ -44,7 +44,8 @@ def no_cuda():
     with subprocess.Popen(helper, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         child.stdout.readline()
         with gpusampd.record() as r:
-            while time.thread_time() < 0.6:
+            end_s = time.thread_time() + 0.4
+            while time.thread_time() < end_s:
                 sum(range(100_000))  # spin
     return r.report
 
