@@ -115,12 +115,15 @@ test-e2e: all $(TEST_NEEDS) ## run the end-to-end tests alone (ARGS goes to pyte
 C_FILES = $(shell find $(wildcard bpf proto daemon cli tests) -name '*.[ch]' | sort)
 TIDY_STAMPS = $(patsubst %,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
+# With its default of 225,000 states a function, the analyzer would take most of CI's time.
+ANALYZER_FLAGS ?= -Xclang -analyzer-config -Xclang max-nodes=10000
+
 # A fragment sets TIDY_FLAGS for its own files: build/tidy/DIR/%: TIDY_FLAGS = ...
 TIDY_FLAGS = $(BASE_FLAGS) $(WARNINGS) -Wno-unknown-warning-option
 build/tidy/%.ok: % .clang-tidy | $(GENERATED)
 	$(say) TIDY $<
 	@mkdir -p $(@D)
-	$(Q)clang-tidy --quiet $< -- $(TIDY_FLAGS) -fno-caret-diagnostics
+	$(Q)clang-tidy --quiet $< -- $(TIDY_FLAGS) $(ANALYZER_FLAGS) -fno-caret-diagnostics
 	@touch $@
 
 lint: deps venv ## check the format, run clang-tidy, ruff and mypy, and compile with -Werror
