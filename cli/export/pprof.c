@@ -17,7 +17,8 @@
 
 /* The lines of a path from the root, and what is charged to the last of them. */
 struct path_node {
-	uint64_t location;
+	const Gpusampd__Line *row;
+	uint64_t location; /* 0 until a sample needs it */
 	int64_t values[MEASURES];
 };
 
@@ -117,8 +118,12 @@ static void put_sample(struct writer *writer)
 		return;
 
 	writer->locations.count = 0;
-	for (size_t i = writer->path.count; i > 0; i--)
-		vec_push(&writer->locations, writer->path.items[i - 1].location);
+	for (size_t i = writer->path.count; i > 0; i--) {
+		struct path_node *node = &writer->path.items[i - 1];
+
+		node->location = node->location ?: location_of(writer, node->row);
+		vec_push(&writer->locations, node->location);
+	}
 	sample.location_id = writer->locations.items;
 	sample.n_location_id = writer->locations.count;
 	PUT_ITEM(writer, sample, &sample);
@@ -134,7 +139,7 @@ static void put_samples(struct writer *writer, const Gpusampd__Report *report)
 {
 	rows_foreach(row, report, stacks) {
 		leave_to(writer, row->depth);
-		vec_push(&writer->path, (struct path_node){.location = location_of(writer, row)});
+		vec_push(&writer->path, (struct path_node){.row = row});
 
 		size_t last = writer->path.count - 1;
 		size_t owner =

@@ -28,7 +28,7 @@ const deviceNs = sum(report.devices, (device) => device.busy_ns + device.idle_ns
 const processNs = sum(report.processes, (process) => process.covered_ns);
 
 // `whole` is what a line's share is a share of, as in the text report.
-const ofThread = { whole: (row) => row.thread_ns, of: "of its thread's time" };
+const ofThread = { whole: (row) => row.thread_ns || processNs, of: "of its thread's time" };
 const ofDevice = { whole: () => deviceNs, of: "of the GPU's time" };
 const MEASURES = [
   { key: "blocked", label: "Blocked", colour: "blocked", ...ofThread,
@@ -84,7 +84,8 @@ function time(ns) {
   const [scale, unit] = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"]]
     .find(([size]) => Math.abs(ns) >= size * 0.9995) || [1, "ns"];
   const value = ns / scale;
-  return `${value.toFixed(scale === 1 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2)}\u00a0${unit}`;
+  const decimals = scale === 1 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
+  return `${value.toFixed(decimals)}\u00a0${unit}`;
 }
 
 function share(part, whole) {
@@ -101,6 +102,13 @@ function placeName(place) {
 function placeText(place) {
   const row = linesByKey.get(keyOf(place)) || place;
   return place.file ? row.source || place.function || "" : "";
+}
+
+// For narrow boxes, where a library's folders would hide the rest.
+function briefName(place) {
+  const name = placeName(place).split("/").pop();
+  if (!place.file) return placeName(place);
+  return report.level === "trace" ? `${place.function}  ${name}` : `${name}  ${placeText(place)}`;
 }
 
 // A place's name, which leads to its line if the page has that.

@@ -3,7 +3,8 @@
 # Joins the page's scripts into one, which cli/html/html.c embeds with the page and its styles.
 
 # In the order in which they depend on each other.
-HTML_SCRIPTS := $(patsubst %,cli/html/%.js,base summary source detail timeline course flame tables main)
+HTML_SCRIPTS := $(patsubst %,cli/html/%.js, \
+	base callers summary source detail timeline course flame tables main)
 
 $(GEN)/page.js: $(HTML_SCRIPTS)
 	$(say) JOIN $@

@@ -28,7 +28,8 @@ function courseCard(id, title, series, top, marks) {
       pen.use(colour, alpha);
       for (const moment of report.course.filter((candidate) => field in candidate)) {
         const room = x(moment.duration_ns) - PLOT.left;
-        pen.fillRect(x(moment.offset_ns), y(moment[field]), room > 5 ? room - 1 : room, y(0) - y(moment[field]));
+        const height = y(0) - y(moment[field]);
+        pen.fillRect(x(moment.offset_ns), y(0) - height, room > 5 ? room - 1 : room, height);
       }
     }
   });
@@ -40,7 +41,8 @@ function courseCard(id, title, series, top, marks) {
     return showTip(event,
       el("b", {}, `The ${time(moment.duration_ns)} from ${tickName(moment.offset_ns, 1e9)}`),
       moment.steps && `${counted(moment.steps, "step")} ended`,
-      ...series.map(({ field, words, name }) => field in moment && `${words}: ${name(moment[field])}`));
+      ...series.filter(({ field }) => field in moment)
+        .map(({ field, words, name }) => `${words}: ${name(moment[field])}`));
   };
   return el("div", { id, className: "card chart" }, el("h3", {}, title), canvas,
     series.length > 1 && legend(series.map(({ colour, words, alpha }) => [colour, words, alpha])));
@@ -51,23 +53,25 @@ function stepCard() {
   return top > 0 && courseCard("step-times", "Step time (lower is better)", [
     { colour: "off", alpha: 0.35, field: "slowest_step_ns", words: "slowest step", name: time },
     { colour: "off", alpha: 1, field: "mean_step_ns", words: "mean step", name: time },
-  ], top, ticks(0, top, 4).map((ns) => [ns, tickName(ns, top)]));
+  ], top, ticks(0, top, 5).map((ns) => [ns, tickName(ns, top)]));
 }
 
 function busyCard() {
   const name = (part) => share(part, 1);
-  return report.course.some((moment) => "gpu_busy" in moment) && courseCard("gpu-busy", "GPU busy",
+  const isKnown = report.course.some((moment) => "gpu_busy" in moment);
+  return isKnown && courseCard("gpu-busy", "GPU busy",
     [{ colour: "device", alpha: 0.7, field: "gpu_busy", words: "GPU busy", name }],
     1, [0, 0.5, 1].map((part) => [part, name(part)]));
 }
 
 function showCourse() {
-  if (!report.course || report.course.length < 2) return;
+  if (!report.course || report.course.length < 3) return;
   const cards = [stepCard(), busyCard()].filter(Boolean);
   const slow = (report.steps && report.steps.slow || []).slice(0, 3);
   if (!cards.length) return;
   showSection("course", el("h2", {}, "Over the run"),
-    help(`Each bar is ${time(report.course[0].duration_ns)} of the recording.`), cards,
+    help(`Each bar is ${time(report.course[0].duration_ns)} of the recording. `,
+      report.steps && "A step counts in the bar in which it ended."), cards,
     slow.map((steps) => el("p", {},
       `${counted(steps.count, "slow step")} took ${time(steps.excess_ns)} longer in all, at `,
       steps.at ? placeWithText(steps.at) : "several lines")));

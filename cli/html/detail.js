@@ -31,8 +31,10 @@ function titledList(title, entries) {
   return entries.length > 0 && [el("h3", {}, title), shareList(entries.slice(0, LISTED))];
 }
 
-function describeAwaited(awaited) {
-  if (awaited.kind === "line") return placeWithText(awaited);
+function describeAwaited(awaited, row) {
+  if (awaited.kind === "line") {
+    return keyOf(awaited) === keyOf(row) ? "this line's own work" : placeWithText(awaited);
+  }
   return awaited.kind === "unknown" ? "work with no record of its launch"
     : "work launched before the recording";
 }
@@ -45,20 +47,20 @@ function describeRemoval(row) {
 }
 
 function describeWait(row) {
-  const parts = row.wait_parts;
+  const restNs = row.blocked_ns - sum(row.waited_for || [], (part) => part.blocked_ns);
   const awaited = mainAwaited(row).map((part) => (
-    [share(part.blocked_ns, row.blocked_ns), describeAwaited(part)]));
-  if (parts && parts.round_trip_ns >= row.blocked_ns / 20) {
-    awaited.push([share(parts.round_trip_ns, row.blocked_ns), "the round trip, with no work left"]);
+    [share(part.blocked_ns, row.blocked_ns), describeAwaited(part, row)]));
+  if (row.wait_parts && restNs >= row.blocked_ns / 100) {
+    awaited.push([share(restNs, row.blocked_ns), "no work: the round trip, and gaps"]);
   }
   return [
-    el("h3", {}, "Its wait"),
-    el("p", {}, `It waits ${counted(row.waits, "time")}`,
+    el("p", {}, el("b", {}, `It waits ${time(row.blocked_ns)} for the GPU`),
+      `: ${counted(row.waits, "time")}`,
       row.waits > 0 && `, ${time(row.blocked_ns / row.waits)} each`,
       row.wait_reason && `, ${WAIT_REASONS[row.wait_reason]}`,
       row.via && [", in ", el("code", {}, row.via)], "."),
     row.if_removed && describeRemoval(row),
-    awaited.length > 0 && [el("h3", {}, "It waits for the GPU work of"), shareList(awaited)],
+    awaited.length > 0 && [el("h3", {}, "What it waits for"), shareList(awaited)],
   ];
 }
 
@@ -70,7 +72,23 @@ function describeMeasure(row, measure) {
     measure.key === "cpu" && counted(row.samples, "sample"),
     measure.key === "device" && counted(row.launches, "operation"),
   ].filter(Boolean).join(", ");
-  return [time(ns), [measure.label, " ", soft(note)]];
+  return [time(ns), [measure.label, " ", soft(`· ${note}`)]];
+}
+
+// Where the time under a line goes, by the measure that most of it is in.
+function describeCallees(row) {
+  const call = calls.get(keyOf(row));
+  const callees = call ? [...call.callees.values()] : [];
+  const under = (measure) => sum(callees, (callee) => valueOf(callee, measure));
+  const [main] = sourceColumns.filter(under).sort((a, b) => under(b) - under(a));
+  return main && [
+    titledList("With the lines that it calls", sourceColumns
+      .filter((measure) => valueOf(call.total, measure))
+      .map((measure) => [time(valueOf(call.total, measure)), measure.label])),
+    titledList(`${main.label} under it`, callees.filter((callee) => valueOf(callee, main))
+      .sort((a, b) => valueOf(b, main) - valueOf(a, main))
+      .map((callee) => [time(valueOf(callee, main)), placeWithText(callee)])),
+  ];
 }
 
 function showDetail(row) {
@@ -79,9 +97,11 @@ function showDetail(row) {
   fill(byId("detail"),
     el("h3", {}, placeName(row), row.file && soft(` in ${row.function}`)),
     row.source && el("code", { className: "block" }, row.source),
-    shareList(MEASURES.filter((measure) => measure.key !== "caused_blocked" && valueOf(row, measure))
-      .map((measure) => describeMeasure(row, measure))),
     row.blocked_ns > 0 && describeWait(row),
+    describeCallees(row),
+    titledList("The line itself", MEASURES
+      .filter((measure) => measure.key !== "caused_blocked" && valueOf(row, measure))
+      .map((measure) => describeMeasure(row, measure))),
     titledList("Why the GPU idles here", list(row.idle_causes, (name) => details.causes[name])),
     titledList("Lines that wait for its GPU work",
       mainWaiters(row).map(([waiter, ns]) => [time(ns), placeWithText(waiter)])),

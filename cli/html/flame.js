@@ -3,32 +3,39 @@
 
 const FRAME_HEIGHT = 20;
 const THINNEST_FRAME = 0.001;
+const OUTSIDE = -1;
 const flame = { measure: null, withLibraries: false, root: null, focus: null };
+
+function childOf(parent, place, isUser) {
+  if (!parent.children.has(place)) {
+    const depth = parent.depth + 1;
+    parent.children.set(place, { place, isUser, parent, depth, ns: 0, children: new Map() });
+  }
+  return parent.children.get(place);
+}
 
 // Without libraries, a library's time goes to the line that called it.
 function growFlame() {
-  const column = 3 + Object.keys(details.totals).indexOf(flame.measure.key);
+  const column = columnOf(flame.measure);
   const root = { ns: 0, children: new Map(), depth: 0, isUser: true };
   const path = [];
   for (const row of details.stacks) {
     const [depth, place, isUser] = row;
     let node = depth ? path[depth - 1] : root;
-    if (flame.withLibraries || isUser) {
-      if (!node.children.has(place)) {
-        node.children.set(place, { place, isUser, parent: node, depth: node.depth + 1, ns: 0, children: new Map() });
-      }
-      node = node.children.get(place);
-    }
+    if (flame.withLibraries || isUser) node = childOf(node, place, isUser);
     path[depth] = node;
+    if (node === root) node = childOf(root, OUTSIDE, false);
     for (; node && row[column]; node = node.parent) node.ns += row[column];
   }
   flame.root = flame.focus = root;
 }
 
-function frameName(node) {
+function frameName(node, isBrief) {
   if (!node.parent) return `All: ${time(node.ns)}`;
   if (!node.place) return "(smaller calls)";
-  return `${placeName(places[node.place])}  ${placeText(places[node.place])}`;
+  if (node.place === OUTSIDE) return "(not under your code)";
+  const place = places[node.place];
+  return isBrief ? briefName(place) : `${placeName(place)}  ${placeText(place)}`;
 }
 
 function frameNode(node, left, width) {
@@ -45,7 +52,7 @@ function frameNode(node, left, width) {
       hideTip();
       drawFlame();
     },
-  }, width > 0.015 && frameName(node));
+  }, width > 0.025 && frameName(node, true));
 }
 
 function drawFlame() {
@@ -71,7 +78,8 @@ function chooseFlame(measure) {
   flame.measure = measure;
   byId("flame").querySelectorAll("button").forEach((button) => (
     button.setAttribute("aria-pressed", button.value === measure.key)));
-  byId("flame-help").textContent = `Width is the time in which ${measure.help.replace("this line", "a line")}. ` +
+  byId("flame-help").textContent =
+    `Width is the time in which ${measure.help.replace("this line", "a line")}. ` +
     "Callers are above what they call, and left to right is not the order in time. Click to zoom.";
   growFlame();
   drawFlame();
@@ -90,8 +98,10 @@ function showFlame() {
   showSection("flame", el("h2", {}, "Flame graph"),
     el("div", { className: "controls" },
       measures.map((measure) => el("button",
-        { type: "button", value: measure.key, onclick: () => chooseFlame(measure) }, measure.label)),
-      hasUserCode && el("label", {}, el("input", { type: "checkbox", onchange }), " with libraries (paler)")),
+        { type: "button", value: measure.key, onclick: () => chooseFlame(measure) },
+        measure.label)),
+      hasUserCode && el("label", {},
+        el("input", { type: "checkbox", onchange }), " with libraries (paler)")),
     el("p", { id: "flame-help", className: "help" }),
     el("div", { className: "card" }, el("div", { id: "flame-graph" })));
   chooseFlame(measures.find((measure) => measure.key === wanted) || measures[0]);

@@ -11,6 +11,7 @@ prefersDark.onchange = () => useTheme(prefersDark.matches);
 byId("theme").onclick = () => useTheme(document.documentElement.dataset.theme !== "dark");
 useTheme(prefersDark.matches);
 
+sumCallers();
 showSummary();
 showFindings();
 showNotes();

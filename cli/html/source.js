@@ -8,12 +8,13 @@ const NOTABLE_SHARE = 0.002;
 const sourceColumns = MEASURES.filter((measure) => !measure.isMinor &&
   (measure.key !== "off_cpu" || !deviceNs) &&
   (measure.key === "blocked" || details.totals[measure.key] > 0));
+const advisedKeys = new Set(report.findings.map(keyOf));
 const rowNodes = new Map();
 const unfolders = new Map();
 
 // How much of the recording the line accounts for. Helper threads that only sleep do not count.
 function weightOf(row) {
-  return greatest(sourceColumns, (measure) => (
+  return (advisedKeys.has(keyOf(row)) ? NOTABLE_SHARE : 0) + greatest(sourceColumns, (measure) => (
     measure.key === "off_cpu" && !row.is_user_code ? 0 : valueOf(row, measure) / processNs));
 }
 
@@ -21,7 +22,7 @@ function heatCell(row, measure) {
   const ns = row ? valueOf(row, measure) : 0;
   const cell = el("td", { className: "number" }, ns > 0 && time(ns));
   if (ns > 0) {
-    const part = Math.min(1, ns / (measure.whole(row) || processNs));
+    const part = Math.min(1, ns / measure.whole(row));
     cell.style.background = paint(measure.colour, 0.62 * Math.sqrt(part));
     cell.title = `${measure.label}: ${share(ns, measure.whole(row))} ${measure.of}`;
   }
@@ -72,9 +73,10 @@ function fileRows(file) {
     runs[runs.length - 1].run.push(entry);
   });
   return [
-    el("tr", { className: "file" }, el("th", { colSpan: sourceColumns.length + 2, title: file.path },
-      file.path ? placeName({ file: file.path }) : "Not in a Python file",
-      file.path && !file.hasText && soft("  (no source was recorded)"))),
+    el("tr", { className: "file" },
+      el("th", { colSpan: sourceColumns.length + 2, title: file.path },
+        file.path ? placeName({ file: file.path }) : "Not in a Python file",
+        file.path && !file.hasText && soft("  (no source was recorded)"))),
     runs.map(({ isShown, run }) => (isShown || run.length <= 3 ? run.map(sourceRow) : foldRow(
       `${run.length} lines with little or no time`,
       run.filter((entry) => entry.row).map((entry) => entry.row), () => run.map(sourceRow)))),
@@ -83,7 +85,7 @@ function fileRows(file) {
 
 function collectFiles() {
   const files = new Map();
-  for (const row of report.lines) {
+  for (const row of linesByKey.values()) {
     const path = row.file || "";
     if (!files.has(path)) files.set(path, { path, entries: new Map(), rows: [], hasText: false });
     const file = files.get(path);
@@ -124,10 +126,11 @@ function chooseLine(row) {
   rowNodes.forEach((node) => node.classList.remove("chosen", "awaited", "waiter"));
   nodeOfLine(row).classList.add("chosen");
   for (const awaited of mainAwaited(row).filter((part) => part.kind === "line")) {
+    if (keyOf(awaited) === keyOf(row)) continue;
     markLine(awaited, "awaited", `${share(awaited.blocked_ns, row.blocked_ns)} of the wait`);
   }
   for (const [waiter, ns] of mainWaiters(row)) {
-    markLine(waiter, "waiter", `waits ${time(ns)} for it`);
+    markLine(waiter, "waiter", `waits ${time(ns)} for the chosen line`);
   }
   showDetail(row);
 }
@@ -155,7 +158,8 @@ function showSource() {
   const leftOut = details.line_count - report.lines.length;
 
   fill(byId("source-help"),
-    "Times are totals over the recording, and leave out the other lines of yours that a line calls. ",
+    report.level === "trace" && "A trace knows functions, so a row is a whole function. ",
+    "Times are totals over the recording, without the other rows that a row calls. ",
     deviceNs > 0 ? "Click a line that waits to see which lines it waited for."
       : "Click a line for more.",
     leftOut > 0 && ` The ${count(leftOut)} lightest lines are left out; the CSV export has them.`);

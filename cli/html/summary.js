@@ -11,13 +11,21 @@ const VERDICTS = {
   "communication-bound": ["Communication-bound", "the GPU waits for other ranks"],
   "mixed": ["Mixed", "no one thing holds this job back"],
 };
+const COSTLIEST = {
+  device: "The lines that give the GPU the most work",
+  caused_idle: "The lines that the host is on while the GPU idles",
+  blocked: "The lines that wait longest for the GPU",
+  cpu: "The lines with the most CPU time, by samples",
+};
 const FINDINGS_SHOWN = 3;
+// These explain why the verdict's shares differ from those of the whole recording.
+const isAboutVerdict = (note) => note.startsWith("The verdict");
 
 function describeJob() {
   const [first, ...others] = report.processes;
+  const more = counted(others.length, "more process", "more processes");
   const job = !first ? "No process"
-    : others.length ? `${first.program} and ${counted(others.length, "more process", "more processes")}`
-      : `${first.program} (pid ${first.pid})`;
+    : `${first.program} ${others.length ? `and ${more}` : `(pid ${first.pid})`}`;
   const [device] = report.devices;
   const devices = report.devices.length > 1 ? `${report.devices.length} × ` : "";
   return [
@@ -43,7 +51,8 @@ function deviceTile() {
   const total = (field) => sum(report.devices, (device) => device[field]);
   const causes = (report.idle_causes || []).slice(0, 3);
   const explainedNs = total("idle_ns") - total("unexplained_ns");
-  return shareTile("The GPU, over the whole recording", `busy ${share(total("busy_ns"), deviceNs)}`, [
+  const figure = `busy ${share(total("busy_ns"), deviceNs)}`;
+  return shareTile("The GPU, over the whole recording", figure, [
     ["device", "computing", total("compute_ns")],
     ["device", "communicating only", total("exposed_communication_ns"), 0.65],
     ["device", "copying only", total("exposed_transfer_ns"), 0.35],
@@ -59,7 +68,7 @@ function deviceTile() {
 // in the row of its caller.
 function hostTile() {
   const all = report.processes.flatMap((process) => process.threads);
-  const users = all.filter((thread) => (thread.blocked_ns || thread.cuda_call_ns) && !thread.lent_ns);
+  const users = all.filter((one) => (one.blocked_ns || one.cuda_call_ns) && !one.lent_ns);
   const threads = users.length ? users : all;
   const total = (field) => sum(threads, (thread) => thread[field]);
   const parts = [
@@ -73,19 +82,20 @@ function hostTile() {
   const figure = "blocked_ns" in report
     ? `waits for the GPU ${share(total("blocked_ns"), whole)}`
     : `on the CPU ${share(total("cpu_ns"), whole)}`;
-  const title = threads.length > 1 ? `The host (${threads.length} threads)` : "The host";
+  const title = threads.length > 1 ? `The host (the mean of ${threads.length} threads)`
+    : "The host (your Python thread)";
   return whole > 0 && shareTile(title, figure, parts);
 }
 
 function stepTile(steps) {
-  const perStep = (number, noun) => counted(Number(number.toFixed(number < 10 ? 1 : 0)), noun);
+  const perStep = (number, noun) => el("span", {},
+    `${counted(Number(number.toFixed(number < 10 ? 2 : 0)), noun)} a step`);
   return el("div", { className: "card narrow" },
     el("div", {}, soft("Median step")), el("div", { className: "figure" }, time(steps.median_ns)),
     el("div", { className: "legend" },
       el("span", {}, `${counted(steps.count, "step")}, p95 ${time(steps.p95_ns)}`),
-      "waits_per_step" in steps && el("span", {}, `${perStep(steps.waits_per_step, "wait")} a step`),
-      "launches_per_step" in steps &&
-        el("span", {}, `${perStep(steps.launches_per_step, "GPU operation")} a step`)));
+      "waits_per_step" in steps && perStep(steps.waits_per_step, "wait"),
+      "launches_per_step" in steps && perStep(steps.launches_per_step, "GPU operation")));
 }
 
 function showSummary() {
@@ -94,13 +104,14 @@ function showSummary() {
   document.title = `${report.processes.length ? report.processes[0].program : name} - gpusampd`;
   showSection("summary",
     el("h1", {}, meaning ? `${name}: ${meaning}` : name),
-    el("p", { className: "lead" }, `${sentence(report.verdict_reason)}.`),
+    el("p", { className: "lead" }, `${sentence(report.verdict_reason)}. `,
+      soft((report.notes || []).filter(isAboutVerdict).join(" "))),
     el("div", { className: "tiles" },
       report.steps && stepTile(report.steps), deviceNs > 0 && deviceTile(), hostTile()));
 }
 
 function describeGain(finding) {
-  if (finding.kind === "harmless_wait") return "Not the problem";
+  if (finding.kind === "harmless_wait") return "Removing just this wait gains little";
   if (!(finding.estimated_saving_ns > processNs / 100)) return "";
   return `Saves ${finding.saving_is_upper_bound ? "at most" : "about"} ` +
     `${share(finding.estimated_saving_ns, processNs)} of the time`;
@@ -125,8 +136,7 @@ function costliestCard() {
   const rows = measure ? report.lines.filter((row) => valueOf(row, measure) > 0) : [];
   rows.sort((a, b) => valueOf(b, measure) - valueOf(a, measure));
   return rows.length > 0 && el("div", { className: "card finding first" },
-    el("p", {}, el("b", {}, `The lines with the most ${measure.label.replace("Blocked", "blocked")} time`),
-      soft(` (${measure.help})`)),
+    el("p", {}, el("b", {}, COSTLIEST[key]), soft(` (share ${measure.of})`)),
     shareList(rows.slice(0, 3).map((row) => (
       [share(valueOf(row, measure), measure.whole(row)), placeWithText(row)]))));
 }
@@ -152,7 +162,7 @@ function showNotes() {
     report.if_all_removed && "Removing every wait would save about " +
       `${share(report.if_all_removed.estimated_saving_ns, processNs)} of the time.`,
     "blocked_ns" in report && !report.steps && `No steps were found: ${report.no_steps_reason}.`,
-    ...report.notes || [],
+    ...(report.notes || []).filter((note) => !isAboutVerdict(note)),
     report.level_reason && `Level ${report.level}: ${report.level_reason}`,
   ].filter(Boolean);
   if (notes.length) showSection("notes", el("ul", {}, notes.map((note) => el("li", {}, note))));

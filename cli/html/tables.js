@@ -6,7 +6,8 @@ function tableCard(title, rows, columns, total = rows.length) {
   const known = columns.filter(([, field]) => rows.some((row) => row[field] !== undefined));
   const style = (format) => ({ className: format === time || format === count ? "number" : "" });
   return rows.length > 0 && el("details", { className: "card" },
-    el("summary", {}, title, " ", soft(total > rows.length ? `(${rows.length} of ${total})` : `(${total})`)),
+    el("summary", {}, title, " ",
+      soft(total > rows.length ? `(${rows.length} of ${total})` : `(${total})`)),
     el("table", {},
       el("tr", {}, known.map(([heading, , format]) => el("th", style(format), heading))),
       rows.map((row) => el("tr", {}, known.map(([, field, format]) => (
@@ -17,12 +18,13 @@ function showTables() {
   const code = (text) => el("code", {}, text);
   const threads = report.processes.flatMap((process) => process.threads.map((thread) => (
     { ...thread, program: process.program, pid: process.pid, rank: process.rank })));
+  const operators = report.operators || [];
   const cards = [
     tableCard("Kernels and copies", report.kernels || [], [
       ["GPU work", "device_ns", time], ["Launches", "launches", count], ["Name", "name", code],
       ["Mostly from", "launched_from", placeLink],
     ], details.kernel_count),
-    tableCard(report.level === "trace" ? "Operators" : "Operators (sampled)", report.operators || [], [
+    tableCard(`Operators${report.level === "trace" ? "" : ", by samples"}`, operators, [
       ["GPU work", "device_ns", time], ["Blocked", "blocked_ns", time], ["CPU", "cpu_ns", time],
       ["Host", "host_ns", time], ["Samples", "samples", count], ["Name", "name", code],
     ], details.operator_count),

@@ -20,8 +20,12 @@ function lookOf(slice) {
   if (slice.kind === OPERATION) return ["device", "GPU work", 0.7];
   if (slice.kind === BLOCKED) return ["blocked", "waiting for the GPU", 0.65];
   if (slice.kind === CALL) return ["call", "launching, or another CUDA call", 0.85];
-  if (slice.kind === SAMPLE) return ["cpu", "a sample of the Python stack", 1];
-  return slice.name === "host code" ? ["cpu", "host code", 0.4] : ["off", "off the CPU", 0.45];
+  if (slice.kind === SAMPLE && slice.name !== "on the CPU") {
+    return ["off", "seen off the CPU (a sample)", 1];
+  }
+  if (slice.kind === SAMPLE) return ["cpu", "Python seen running (a sample)", 1];
+  return slice.name === "host code" ? ["cpu", "host code", 0.4]
+    : ["off", "off the CPU: I/O, a lock, or no CPU free", 0.45];
 }
 
 function lanesOf(slices) {
@@ -29,24 +33,27 @@ function lanesOf(slices) {
   for (const slice of slices) {
     const isDevice = slice.kind === OPERATION;
     if (!lanes.has(slice.lane)) {
-      lanes.set(slice.lane, { isDevice, name: (isDevice ? "" : "Host: ") + texts[slice.lane], slices: [] });
+      const name = (isDevice ? "" : "Host: ") + texts[slice.lane];
+      lanes.set(slice.lane, { isDevice, name, slices: [] });
     }
     lanes.get(slice.lane).slices.push(slice);
   }
-  const filled = (lane) => sum(lane.slices, (slice) => slice.filled);
+  const filled = (lane) => sum(lane.slices, (slice) => slice.kind >= CALL && slice.filled);
   return [...lanes.values()].sort((a, b) => filled(b) - filled(a));
 }
 
 // Neighbours of one line and one look, which are labelled together.
 function labelledRuns(slices, gapNs) {
   const runs = [];
-  for (const slice of slices.filter((s) => s.place && s.kind !== SAMPLE).sort((a, b) => a.start - b.start)) {
-    const last = runs[runs.length - 1];
-    const isBlocked = slice.kind === BLOCKED;
-    if (last && last.place === slice.place && slice.start - last.end <= gapNs && last.isBlocked === isBlocked) {
-      last.end = Math.max(last.end, slice.end);
-    } else if (!last || slice.end > last.end) {
-      runs.push({ place: slice.place, start: Math.max(slice.start, last ? last.end : 0), end: slice.end, isBlocked });
+  const placed = slices.filter((slice) => slice.place);
+  for (const { place, start, end, kind } of placed.sort((a, b) => a.start - b.start)) {
+    const last = runs[runs.length - 1] || { end: 0 };
+    const isBlocked = kind === BLOCKED;
+    if (end <= last.end) continue;
+    if (last.place === place && last.isBlocked === isBlocked && start - last.end <= gapNs) {
+      last.end = end;
+    } else if (kind !== SAMPLE) {
+      runs.push({ place, start: Math.max(start, last.end), end, isBlocked });
     }
   }
   return runs;
@@ -74,8 +81,13 @@ function drawLane(pen, lane, top, view) {
       continue;
     }
     // Slices keep their true width, however thin, or an idle GPU would look busy.
+    const box = [x(slice.start), top, x(slice.end) - x(slice.start), LANE_HEIGHT - 4];
+    if (slice.kind === BLOCKED && slice.merged === 1) {
+      pen.use("code");
+      pen.fillRect(...box);
+    }
     pen.use(colour, alpha * Math.min(1, slice.filled / (slice.end - slice.start || 1)));
-    pen.fillRect(x(slice.start), top, x(slice.end) - x(slice.start), LANE_HEIGHT - 4);
+    pen.fillRect(...box);
   }
   const middle = top + LANE_HEIGHT / 2 - 2;
   for (const run of labelledRuns(inView, (view.to - view.from) / 150)) {
@@ -83,7 +95,7 @@ function drawLane(pen, lane, top, view) {
     pen.use("card");
     pen.fillRect(x(run.start), top, 1, LANE_HEIGHT - 4);
     pen.use("ink");
-    drawText(pen, `${placeName(run.place)}  ${placeText(run.place)}`, x(run.start), x(run.end) - 2, middle);
+    drawText(pen, briefName(run.place), x(run.start), x(run.end) - 2, middle);
   }
   pen.use("soft");
   drawText(pen, lane.name, 0, GUTTER - 6, middle);
@@ -106,7 +118,8 @@ function drawTimeline(pen, lanes, view) {
 function sliceAt(lanes, view, event) {
   const lane = lanes[Math.floor((event.offsetY - AXIS_HEIGHT) / LANE_HEIGHT)];
   const within = (slack) => lane.slices.filter((slice) => (
-    view.x(slice.start) - slack <= event.offsetX && event.offsetX <= view.x(slice.end) + slack)).pop();
+    view.x(slice.start) - slack <= event.offsetX && event.offsetX <= view.x(slice.end) + slack
+  )).pop();
   return lane && event.offsetX >= GUTTER && (within(0) || within(3));
 }
 
@@ -164,12 +177,15 @@ function timelineCard(id, timeline, ...title) {
     reset.hidden = to - from === timeline.shown_ns;
     canvas.repaint();
   };
-  const reset = el("button", { type: "button", hidden: true, onclick: () => zoom(0, timeline.shown_ns) }, "Zoom out");
+  const reset = el("button",
+    { type: "button", hidden: true, onclick: () => zoom(0, timeline.shown_ns) }, "Zoom out");
   listenToTimeline(canvas, lanes, view, zoom);
   return el("div", { id, className: "card chart" },
     el("h3", {}, ...title, report.processes.length > 1 && soft(` ${texts[timeline.process]}`),
-      timeline.shown_ns < timeline.length_ns && soft(` Only its last ${time(timeline.shown_ns)} are shown.`),
-      all.length > lanes.length && soft(` ${all.length - lanes.length} quieter lanes are left out.`)),
+      timeline.shown_ns < timeline.length_ns &&
+        soft(` Only its last ${time(timeline.shown_ns)} are shown.`),
+      all.length > lanes.length &&
+        soft(` ${all.length - lanes.length} quieter lanes are left out.`)),
     canvas,
     legend([...new Map(slices.map(lookOf).map((look) => [look[1], look])).values()]), reset);
 }
@@ -179,17 +195,18 @@ function showTimelines() {
   if (!typical && !slow) return;
   const isStep = (typical || slow).is_step;
   const anchor = report.steps && report.steps.anchor;
+  const title = !isStep ? "The recording"
+    : report.steps.count > 1 ? "A typical step" : "The only step";
   showSection("timelines",
     el("h2", {}, isStep ? "Inside a step" : "Timeline"),
     help(deviceNs > 0 && "The host launches work, and the GPU runs it later. GPU work is labelled " +
         "with the line that launched it; where all its lanes are empty, the GPU is idle. ",
     anchor && ["Here a step begins at ", placeLink(anchor), ". "],
     "Drag to zoom, point for details, click for the line."),
-    typical && timelineCard("typical", typical,
-      `${isStep ? "A typical step" : "The recording"}: ${time(typical.length_ns)}`),
+    typical && timelineCard("typical", typical, `${title}: ${time(typical.length_ns)}`),
     slow && timelineCard("slow", slow,
       `A slow step: ${time(slow.length_ns)}, ` +
-        `${share(slow.length_ns - report.steps.median_ns, report.steps.median_ns)} over the median`,
-      slow.slow_place > 0 && [", mostly at ", placeLink(places[slow.slow_place])],
-      soft(" (on its own scale)")));
+        `${(slow.length_ns / report.steps.median_ns).toFixed(2)} × the median`,
+      slow.slow_place > 0 && [", with the extra time at ", placeLink(places[slow.slow_place])],
+      soft(" (note the other scale)")));
 }
