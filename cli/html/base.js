@@ -48,7 +48,7 @@ const MEASURES = [
   { key: "cuda_call", label: "In CUDA calls", colour: "call", ...ofThread, isMinor: true,
     help: "the host is launching work, and not blocked" },
 ].filter((measure) => measure.key in details.totals);
-const valueOf = (row, measure) => row[`${measure.key}_ns`] || 0;
+const nsOf = (row, measure) => row[`${measure.key}_ns`] || 0;
 
 function el(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);

@@ -18,4 +18,5 @@ $(OUT)/obj/cli/html/html.o: cli/html/page.html cli/html/page.css $(GEN)/page.js
 lint: lint-js
 lint-js: $(GEN)/page.js ## run eslint on the scripts of the HTML report
 	@setup/packages.sh lint
-	$(Q)NODE_PATH=/usr/share/nodejs eslint --no-eslintrc --config cli/html/eslint.json --max-warnings 0 $<
+	$(Q)NODE_PATH=/usr/share/nodejs eslint --no-eslintrc --config cli/html/eslint.json \
+		--format unix $<

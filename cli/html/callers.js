@@ -11,7 +11,7 @@ const calls = new Map();
 function addToAll(sums, row) {
   for (const figures of new Set(sums)) {
     for (const measure of MEASURES) {
-      figures[`${measure.key}_ns`] = valueOf(figures, measure) + row[columnOf(measure)];
+      figures[`${measure.key}_ns`] = nsOf(figures, measure) + row[columnOf(measure)];
     }
   }
 }

@@ -65,7 +65,7 @@ function describeWait(row) {
 }
 
 function describeMeasure(row, measure) {
-  const ns = valueOf(row, measure);
+  const ns = nsOf(row, measure);
   const whole = measure.whole(row);
   const note = [
     whole > 0 && `${share(ns, whole)} ${measure.of}`,
@@ -79,15 +79,15 @@ function describeMeasure(row, measure) {
 function describeCallees(row) {
   const call = calls.get(keyOf(row));
   const callees = call ? [...call.callees.values()] : [];
-  const under = (measure) => sum(callees, (callee) => valueOf(callee, measure));
+  const under = (measure) => sum(callees, (callee) => nsOf(callee, measure));
   const [main] = sourceColumns.filter(under).sort((a, b) => under(b) - under(a));
   return main && [
     titledList("With the lines that it calls", sourceColumns
-      .filter((measure) => valueOf(call.total, measure))
-      .map((measure) => [time(valueOf(call.total, measure)), measure.label])),
-    titledList(`${main.label} under it`, callees.filter((callee) => valueOf(callee, main))
-      .sort((a, b) => valueOf(b, main) - valueOf(a, main))
-      .map((callee) => [time(valueOf(callee, main)), placeWithText(callee)])),
+      .filter((measure) => nsOf(call.total, measure))
+      .map((measure) => [time(nsOf(call.total, measure)), measure.label])),
+    titledList(`${main.label} under it`, callees.filter((callee) => nsOf(callee, main))
+      .sort((a, b) => nsOf(b, main) - nsOf(a, main))
+      .map((callee) => [time(nsOf(callee, main)), placeWithText(callee)])),
   ];
 }
 
@@ -100,7 +100,7 @@ function showDetail(row) {
     row.blocked_ns > 0 && describeWait(row),
     describeCallees(row),
     titledList("The line itself", MEASURES
-      .filter((measure) => measure.key !== "caused_blocked" && valueOf(row, measure))
+      .filter((measure) => measure.key !== "caused_blocked" && nsOf(row, measure))
       .map((measure) => describeMeasure(row, measure))),
     titledList("Why the GPU idles here", list(row.idle_causes, (name) => details.causes[name])),
     titledList("Lines that wait for its GPU work",

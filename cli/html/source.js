@@ -15,11 +15,11 @@ const unfolders = new Map();
 // How much of the recording the line accounts for. Helper threads that only sleep do not count.
 function weightOf(row) {
   return (advisedKeys.has(keyOf(row)) ? NOTABLE_SHARE : 0) + greatest(sourceColumns, (measure) => (
-    measure.key === "off_cpu" && !row.is_user_code ? 0 : valueOf(row, measure) / processNs));
+    measure.key === "off_cpu" && !row.is_user_code ? 0 : nsOf(row, measure) / processNs));
 }
 
 function heatCell(row, measure) {
-  const ns = row ? valueOf(row, measure) : 0;
+  const ns = row ? nsOf(row, measure) : 0;
   const cell = el("td", { className: "number" }, ns > 0 && time(ns));
   if (ns > 0) {
     const part = Math.min(1, ns / measure.whole(row));

@@ -2,7 +2,7 @@
 // The first screen: the verdict, where the time goes, the findings and the notes.
 
 const VERDICTS = {
-  "gpu-bound": ["GPU-bound", "the GPU is the limit, so only less GPU work makes this faster"],
+  "gpu-bound": ["GPU-bound", "the GPU's own work is the limit"],
   "sync-bound": ["Sync-bound", "the host keeps stopping for the GPU, which then runs dry"],
   "launch-bound": ["Launch-bound", "kernels end faster than the host can launch them"],
   "cpu-bound": ["CPU-bound", "the GPU waits for work on the host"],
@@ -133,12 +133,12 @@ function costliestCard() {
   const key = report.verdict === "gpu-bound" ? "device"
     : ["caused_idle", "blocked", "cpu"].find((name) => details.totals[name] > 0);
   const measure = MEASURES.find((candidate) => candidate.key === key);
-  const rows = measure ? report.lines.filter((row) => valueOf(row, measure) > 0) : [];
-  rows.sort((a, b) => valueOf(b, measure) - valueOf(a, measure));
+  const rows = measure ? report.lines.filter((row) => nsOf(row, measure) > 0) : [];
+  rows.sort((a, b) => nsOf(b, measure) - nsOf(a, measure));
   return rows.length > 0 && el("div", { className: "card finding first" },
     el("p", {}, el("b", {}, COSTLIEST[key]), soft(` (share ${measure.of})`)),
     shareList(rows.slice(0, 3).map((row) => (
-      [share(valueOf(row, measure), measure.whole(row)), placeWithText(row)]))));
+      [share(nsOf(row, measure), measure.whole(row)), placeWithText(row)]))));
 }
 
 function showFindings() {

@@ -24,7 +24,7 @@ function lookOf(slice) {
     return ["off", "seen off the CPU (a sample)", 1];
   }
   if (slice.kind === SAMPLE) return ["cpu", "Python seen running (a sample)", 1];
-  return slice.name === "host code" ? ["cpu", "host code", 0.4]
+  return slice.kind === STATE && slice.name === "host code" ? ["cpu", "host code", 0.4]
     : ["off", "off the CPU: I/O, a lock, or no CPU free", 0.45];
 }
 
@@ -199,14 +199,14 @@ function showTimelines() {
     : report.steps.count > 1 ? "A typical step" : "The only step";
   showSection("timelines",
     el("h2", {}, isStep ? "Inside a step" : "Timeline"),
-    help(deviceNs > 0 && "The host launches work, and the GPU runs it later. GPU work is labelled " +
-        "with the line that launched it; where all its lanes are empty, the GPU is idle. ",
+    help(deviceNs > 0 && "The host launches work, and the GPU runs it later. Its work is " +
+        "labelled with the line that launched it, and it is idle where its lanes are empty. ",
     anchor && ["Here a step begins at ", placeLink(anchor), ". "],
     "Drag to zoom, point for details, click for the line."),
     typical && timelineCard("typical", typical, `${title}: ${time(typical.length_ns)}`),
     slow && timelineCard("slow", slow,
       `A slow step: ${time(slow.length_ns)}, ` +
-        `${(slow.length_ns / report.steps.median_ns).toFixed(2)} × the median`,
+        `${(slow.length_ns / report.steps.median_ns).toPrecision(3)} × the median`,
       slow.slow_place > 0 && [", with the extra time at ", placeLink(places[slow.slow_place])],
       soft(" (note the other scale)")));
 }
