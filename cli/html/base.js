@@ -34,7 +34,7 @@ const MEASURES = [
   { key: "blocked", label: "Blocked", colour: "blocked", ...ofThread,
     help: "the host waits here for the GPU" },
   { key: "device", label: "GPU work", colour: "device", ...ofDevice,
-    help: "the GPU runs what this line launched" },
+    help: "the GPU runs what this line launched (overlapping streams each count)" },
   { key: "caused_idle", label: "GPU idle", colour: "idle", ...ofDevice,
     help: "the GPU has nothing to do while the host is here" },
   { key: "cpu", label: "CPU (sampled)", colour: "cpu", ...ofThread,

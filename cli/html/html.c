@@ -6,10 +6,11 @@
 
 #include "cli/html/data.h"
 
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define EMBED(name, path)                                                                          \
 	__asm__(".pushsection .rodata\n" #name ":\n.incbin \"" path "\"\n.byte 0\n.popsection");   \
-	extern const char name[]                                                                   \
-		__attribute__((visibility("hidden"))) /* NOLINT(bugprone-macro-parentheses) */
+	extern const char name[] __attribute__((visibility("hidden")))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 EMBED(html_page, "cli/html/page.html");
 EMBED(html_styles, "cli/html/page.css");

@@ -34,7 +34,7 @@ function lanesOf(slices) {
     const isDevice = slice.kind === OPERATION;
     if (!lanes.has(slice.lane)) {
       const name = (isDevice ? "" : "Host: ") + texts[slice.lane];
-      lanes.set(slice.lane, { isDevice, name, slices: [] });
+      lanes.set(slice.lane, { id: slice.lane, isDevice, name, slices: [] });
     }
     lanes.get(slice.lane).slices.push(slice);
   }
@@ -164,7 +164,7 @@ function listenToTimeline(canvas, lanes, view, zoom) {
 function timelineCard(id, timeline, ...title) {
   const slices = timeline.slices.map(sliceOf);
   const all = lanesOf(slices);
-  const lanes = all.slice(0, LANE_LIMIT).sort((a, b) => a.isDevice - b.isDevice);
+  const lanes = all.slice(0, LANE_LIMIT).sort((a, b) => a.isDevice - b.isDevice || a.id - b.id);
   const view = { from: 0, to: timeline.shown_ns, width: 0, drag: null };
   view.x = (ns) => GUTTER + (ns - view.from) / (view.to - view.from) * (view.width - GUTTER);
 
