@@ -36,7 +36,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
 	AUTO(catalog_free) struct catalog *catalog = catalog_new();
 	AUTO(tally_free) struct tally *tally = tally_new();
 	AUTO(input_free) struct input *input = input_from_memory("recording", bytes, size_bytes);
-	struct reader reader = {{begin, add_summary, end}, catalog, tally};
+	struct reader reader = {
+		{.begin = begin, .summary = add_summary, .end = end}, catalog, tally};
 	AUTO(decoder_free) struct decoder *decoder = decoder_new(catalog, &reader.client);
 	struct error err = {0};
 
