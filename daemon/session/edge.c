@@ -44,8 +44,10 @@ static void observe_call(struct edge *edge, const struct event *call)
 		edge->first_call_ns = call->start_ns;
 	if (edge->drained_ns && !edge->resumed_ns && call->start_ns >= edge->drained_ns)
 		edge->resumed_ns = call->start_ns;
-	if (drains && !edge->drained_ns)
+	if (drains && !edge->drained_ns) {
 		edge->drained_ns = call->end_ns;
+		edge->drained_unseen = call->flags & FLAG_CLIPPED;
+	}
 }
 
 static struct lead *lead_of(struct edge *edge, uint32_t thread)
@@ -100,6 +102,14 @@ void edge_observe(struct edge *edge, struct event *event)
 		lead->over_ns = event->start_ns;
 }
 
+/* Of an unseen sync only the nested call's end is known, and the first callback is a slow one. */
+static int64_t between_calls(const struct edge *edge)
+{
+	int64_t lead_ns = (edge->resumed_ns - edge->drained_ns) / 2;
+
+	return edge->resumed_ns - (edge->drained_unseen ? MIN(lead_ns, 2 * MICROSECOND) : lead_ns);
+}
+
 int64_t edge_opening(const struct edge *edge, int64_t now_ns)
 {
 	int64_t limit_ns = edge->traced_ns + EDGE_PATIENCE_NS;
@@ -110,7 +120,7 @@ int64_t edge_opening(const struct edge *edge, int64_t now_ns)
 		 * recording that is cut short keeps the little that it has.
 		 */
 		if (edge->resumed_ns && edge->resumed_ns <= limit_ns && now_ns != INT64_MAX)
-			return edge->drained_ns + (edge->resumed_ns - edge->drained_ns) / 2;
+			return between_calls(edge);
 		if (now_ns < limit_ns)
 			return 0;
 	}

@@ -23,6 +23,7 @@ struct edge {
 	int64_t first_call_ns; /* 0 until one is seen */
 	int64_t drained_ns;    /* the end of the first sync; 0 until one is seen */
 	int64_t resumed_ns;    /* the start of the first call after that; likewise */
+	bool drained_unseen;   /* that sync began before tracing did */
 	int64_t open_ns;       /* when coverage opened; 0 until it has */
 	enum level level; /* without eBPF, samples cannot tell whether a thread is in the driver */
 	VEC(struct lead) leads;
