@@ -25,7 +25,7 @@ class Browser:
             "--disable-background-networking",
             "--disable-component-update",
             # Chromium's own services must not reach the network either.
-            "--host-resolver-rules=MAP * ~NOTFOUND",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         ):
             options.add_argument(argument)
         # Its sandbox refuses to start as root.

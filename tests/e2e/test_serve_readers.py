@@ -4,7 +4,6 @@
 import base64
 import gzip
 import os
-import re
 import shlex
 import shutil
 import socket
@@ -15,6 +14,7 @@ from contextlib import ExitStack
 import pytest
 import serving
 import test_live
+from browser import Browser
 from serving import TOOLS, WAIT_LINE, Node, Stream, stream_pb2, until
 from support import DEADLINE_S, GPUSAMPD, PYTHON, ROOT, missing, need_root
 
@@ -146,10 +146,14 @@ def test_bad_requests_are_refused(busy):
 
 
 def test_the_list_of_jobs_links_to_their_reports(busy):
-    page = busy.get("/").read().decode()
-    assert NAME not in page and f"&#60;i&#62;train.py:{WAIT_LINE}" in page
-    (link,) = re.findall(r'href="(job[^"]*)"', page)
-    assert "runtime.cudaStreamSynchronize(None)" in busy.get("/" + link).read().decode()
+    with Browser() as browser:
+        browser.driver.get(busy.url.replace("//", f"//anyone:{busy.token}@"))
+        cells = browser.texts("td")
+        assert cells[:2] == [NAME, str(busy.first.pid)] and f"{NAME}:{WAIT_LINE}" in cells
+        assert not browser.all("i")
+        browser.one("td a").click()
+        until(lambda: "runtime.cudaStreamSynchronize(None)" in browser.one("body").text)
+        assert not browser.driver.get_log("browser")
 
 
 def test_go_reads_a_profile_of_the_jobs_that_were_asked_for(busy, tmp_path):
