@@ -140,8 +140,8 @@ static void print_wait(const struct table *table, const Gpusampd__Line *row, con
 	const Gpusampd__Place *to = row->if_removed->moves_to;
 	AUTO_FREE char *destination =
 		to ? report_place_name(to->file, to->line, to->function) : NULL;
-	page_paragraph(table->page, strlen(DETAIL), "removing it saves about %s%s%s",
-		       units_share(row->if_removed->estimated_saving_ns, row->thread_ns).text,
+	page_paragraph(table->page, strlen(DETAIL), "removing it saves %s%s%s",
+		       units_rough_share(row->if_removed->estimated_saving_ns, row->thread_ns).text,
 		       to ? ": the wait moves to " : "", destination ?: "");
 }
 

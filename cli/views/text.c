@@ -144,9 +144,9 @@ static void print_closing(const struct page *page, const Gpusampd__Report *repor
 	if (report->has_blocked_ns && !report->blocked_ns)
 		page_line(page, "The host never waited for the GPU.");
 	if (report->if_all_removed)
-		page_paragraph(page, 0, "Removing every wait would save about %s.",
-			       units_share(report->if_all_removed->estimated_saving_ns,
-					   process_time_ns(report))
+		page_paragraph(page, 0, "Removing every wait would save %s.",
+			       units_rough_share(report->if_all_removed->estimated_saving_ns,
+						 process_time_ns(report))
 				       .text);
 	if (report->covered_ns < report->duration_ns * 0.99)
 		page_paragraph(

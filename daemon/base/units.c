@@ -47,6 +47,16 @@ struct label units_share(double part, double whole)
 	return label;
 }
 
+struct label units_rough_share(double part, double whole)
+{
+	struct label label = {"under 0.1%"};
+
+	if (whole > 0 && part >= whole / 2000)
+		snprintf(label.text, sizeof(label.text), "about %.20s",
+			 units_share(part, whole).text);
+	return label;
+}
+
 int units_parse_time(const char *text, int64_t *ret_ns)
 {
 	static const struct {

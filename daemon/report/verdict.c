@@ -5,6 +5,7 @@
 #define GPU_BOUND_SHARE 0.8
 #define DECIDING_SHARE 0.2
 #define UNEXPLAINED_SHARE 0.2
+#define LEAST_STEADY_SHARE 0.05
 
 struct contender {
 	const char *verdict, *what;
@@ -184,7 +185,14 @@ void add_verdict(struct draft *draft)
 				    draft->report->level));
 	else if (!draft->busy_ns || draft->steady_ns <= 0)
 		decide(draft, "unknown", "no work was seen to run on a GPU during the recording");
+	else if (draft->steady_ns < LEAST_STEADY_SHARE * covered_ns)
+		decide(draft, "unknown",
+		       "nearly all of the recording is start-up, compilation, a prompt or earlier work");
 	else
 		judge(draft, exposed_communication_ns, unexplained_ns);
 	note_time_apart(draft, covered_ns, unrecorded_ns);
+
+	/* Shares of so little would make findings out of nothing. */
+	if (draft->steady_ns < LEAST_STEADY_SHARE * covered_ns)
+		draft->steady_ns = 0;
 }

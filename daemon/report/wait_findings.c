@@ -109,8 +109,9 @@ static char *describe_wait(struct draft *draft, const struct draft_line *line)
 				       units_size(main->written_bytes / main->writes).text);
 
 	return draft_format(
-		draft, "It waits for the GPU %lld times, %s in all (%s of the time)%s.",
-		(long long)line->figures.waits, units_time(line->figures.blocked_ns).text,
+		draft, "It waits for the GPU %lld time%s, %s in all (%s of the time)%s.",
+		(long long)line->figures.waits, line->figures.waits == 1 ? "" : "s",
+		units_time(line->figures.blocked_ns).text,
 		units_share(line->figures.blocked_ns, line->row->thread_ns).text, purpose);
 }
 
@@ -145,10 +146,9 @@ static void add_harmless_wait(struct draft *draft, const struct draft_line *line
 	const Gpusampd__Place *to = what_if->moves_to;
 
 	finding->evidence = draft_format(
-		draft,
-		"%s But the GPU is busy meanwhile, so removing the wait saves only about %s%s%s.",
+		draft, "%s But the GPU is busy meanwhile, so removing the wait saves only %s%s%s.",
 		describe_wait(draft, line),
-		units_share(what_if->estimated_saving_ns, draft->steady_process_ns).text,
+		units_rough_share(what_if->estimated_saving_ns, draft->steady_process_ns).text,
 		to ? ": it moves to " : "",
 		to ? draft_keep(draft, report_place_name(to->file, to->line, to->function)) : "");
 	finding->advice = draft_format(
