@@ -57,9 +57,10 @@ static void print_waits(const struct page *page, const Gpusampd__Line *line)
 
 	const Gpusampd__Place *to = line->if_removed->moves_to;
 	AUTO_FREE char *place = to ? report_place_name(to->file, to->line, to->function) : NULL;
-	page_paragraph(page, 2, "removing it saves about %s%s%s",
-		       units_share(line->if_removed->estimated_saving_ns, line->thread_ns).text,
-		       to ? ": the wait moves to " : "", place ?: "");
+	page_paragraph(
+		page, 2, "removing it saves %s%s%s",
+		units_rough_share(line->if_removed->estimated_saving_ns, line->thread_ns).text,
+		to ? ": the wait moves to " : "", place ?: "");
 }
 
 static void print_shares(const struct page *page, Gpusampd__Share *const *shares, size_t count,

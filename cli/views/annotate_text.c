@@ -183,8 +183,9 @@ static void explain_wait(const struct sheet *sheet, const Gpusampd__Line *line)
 			to ? name_place(line, to->file, to->line, to->function) : NULL;
 
 		removal = xasprintf(
-			" Removing the wait saves about %s%s%s.",
-			units_share(line->if_removed->estimated_saving_ns, line->thread_ns).text,
+			" Removing the wait saves %s%s%s.",
+			units_rough_share(line->if_removed->estimated_saving_ns, line->thread_ns)
+				.text,
 			to ? ": it moves to " : "", place ?: "");
 	}
 	page_paragraph(&sheet->page, 8, "^ Blocked %s of the time%s.%s%s",

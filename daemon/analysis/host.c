@@ -524,7 +524,7 @@ static void settle_loan(struct host *host, struct host_thread *thread, struct ma
 			caller ? MIN(thread->lent_ns[share], (int64_t)map_get(given_ns, caller->id))
 			       : 0;
 
-		if (ns) {
+		if (caller && ns) {
 			*map_at(given_ns, caller->id) -= ns;
 			caller->own_ns[share] += ns;
 			tally_row(host->scope->tally, threads, thread->id)->lent_ns += ns;

@@ -90,9 +90,10 @@ static Gpusampd__Operator *operator_row(struct draft *draft, struct map *numbers
 
 		row->name = name ? draft_text(draft, name) : "(no known operator)";
 		row->has_cpu_ns = row->has_samples = !draft->is_trace;
-		row->has_host_ns = draft->is_trace;
-		row->has_blocked_ns = draft->knows_waits;
-		row->has_launches = row->has_device_ns = draft->knows_device;
+		/* That no sample caught an operator launching or waiting does not show that it
+		 * never did. */
+		row->has_host_ns = row->has_blocked_ns = row->has_launches = row->has_device_ns =
+			draft->is_trace;
 		*number = draft->report->n_operators;
 	}
 	return draft->report->operators[*number - 1];
@@ -138,6 +139,7 @@ static void share_by_samples(struct draft *draft, struct map *numbers)
 
 		row->samples += seen->cpu_samples + seen->call_samples + seen->blocked_samples;
 		row->cpu_ns += cpu_ns;
+		row->has_blocked_ns |= seen->blocked_samples > 0;
 		row->blocked_ns += (__int128)line->figures.blocked_ns * seen->blocked_samples /
 				   (map_get(&blocked, line->frame) ?: 1);
 		ADD_SHARE(draft, line->row, operators, row->name, cpu_ns);
@@ -166,8 +168,8 @@ static void share_work(struct draft *draft, struct map *numbers)
 					?: map_get(&launchers, time->kernel);
 		Gpusampd__Operator *row = operator_row(draft, numbers, name == several ? 0 : name);
 
-		row->launches += time->launches;
-		row->device_ns += time->device_ns;
+		SET(row, launches, row->launches + time->launches);
+		SET(row, device_ns, row->device_ns + time->device_ns);
 	}
 	map_free(&launchers);
 }

@@ -20,19 +20,21 @@ static void add_losses(struct draft *draft)
 		const char *words;
 		bool is_kept;
 	} losses[LOSS_TYPES] = {
-		[LOSS_AGENT] = {"agent", "Records lost because the agent's ring was full"},
-		[LOSS_CUPTI] = {"cupti", "Records dropped by CUPTI"},
-		[LOSS_SAMPLER] = {"sampler", "Samples lost because the sampler's ring was full"},
+		[LOSS_AGENT] = {"agent", "Records lost because the agent's ring was full", false},
+		[LOSS_CUPTI] = {"cupti", "Records dropped by CUPTI", false},
+		[LOSS_SAMPLER] = {"sampler", "Samples lost because the sampler's ring was full",
+				  false},
 		[LOSS_STACK] = {"stack", "Python stacks that could not be read", true},
 		[LOSS_UNTIMED] = {"untimed",
-				  "Device operations left out for want of a usable timing"},
+				  "Device operations left out for want of a usable timing", false},
 		[LOSS_SKEWED] =
 			{"skewed",
 			 "Device operations that were moved because they began before their launch",
 			 true},
-		[LOSS_LATE] = {"late", "Records that came too late to be counted in full"},
-		[LOSS_READER] = {"reader", "Records skipped because this reader was too slow"},
-		[LOSS_INVALID] = {"invalid", "Records left out because they made no sense"},
+		[LOSS_LATE] = {"late", "Records that came too late to be counted in full", false},
+		[LOSS_READER] = {"reader", "Records skipped because this reader was too slow",
+				 false},
+		[LOSS_INVALID] = {"invalid", "Records left out because they made no sense", false},
 	};
 	int64_t counts[LOSS_TYPES] = {0};
 

@@ -155,6 +155,8 @@ void add_steps(struct draft *draft)
 		total_ns += row->total_ns;
 		first_ns = MIN(first_ns, -row->minus_first_ns);
 	}
+	if (!rows.count)
+		return;
 	vec_sort(&rows, by_bucket);
 
 	Gpusampd__Steps *steps = NEW(draft, draft->report->steps, steps);

@@ -57,7 +57,7 @@ def test_moving_wait_is_harmless_and_would_move_to_the_if(example):
 
 
 def test_tiny_kernels_do_run_on_the_gpu(example):
-    answer = example("tiny_kernels")
+    answer = example("tiny_kernels", duration="3s")
     assert answer["verdict"] == "launch-bound"
     assert "CUDA graph" in answer.finding("tiny_kernels")["advice"]
     assert answer.share(answer["devices"][0]["idle_ns"]) > 0.8
