@@ -4,7 +4,7 @@
 #include "daemon/base/khash.h"
 #include "daemon/base/text.h"
 
-/* Devices are searched one by one, and no cluster has this many. */
+/* The analysis keeps state for every id up to the highest, and no job has this many. */
 #define DEVICE_LIMIT 65536
 
 struct slice {
@@ -77,6 +77,8 @@ void catalog_free(struct catalog *catalog)
 	map_free(&catalog->stack_ids);
 	map_free(&catalog->thread_ids);
 	map_free(&catalog->source_ids);
+	map_free(&catalog->devices_by_uuid);
+	map_free(&catalog->devices_by_index);
 	free(catalog);
 }
 
@@ -209,18 +211,21 @@ uint32_t catalog_device(struct catalog *catalog, uint32_t process, uint32_t inde
 		.name = catalog_string(catalog, name),
 	};
 
-	for (size_t id = 1; id < catalog->devices.count; id++) {
-		const struct device *device = &catalog->devices.items[id];
+	uint64_t by_uuid = map_key(wanted.hostname, wanted.uuid),
+		 by_index = map_key(process, index);
+	uint32_t id = wanted.uuid ? map_get(&catalog->devices_by_uuid, by_uuid)
+				  : map_get(&catalog->devices_by_index, by_index);
 
-		if (wanted.uuid ? device->uuid == wanted.uuid && device->hostname == wanted.hostname
-				: device->process == process && device->index == index)
-			return id;
-	}
-	if (catalog->devices.count >= DEVICE_LIMIT)
-		return 0;
+	if (id || catalog->devices.count >= DEVICE_LIMIT)
+		return id;
 
+	id = catalog->devices.count;
 	vec_push(&catalog->devices, wanted);
-	return catalog->devices.count - 1;
+	if (wanted.uuid)
+		*map_at(&catalog->devices_by_uuid, by_uuid) = id;
+	if (!map_get(&catalog->devices_by_index, by_index))
+		*map_at(&catalog->devices_by_index, by_index) = id;
+	return id;
 }
 
 void catalog_add_source(struct catalog *catalog, uint32_t file, uint32_t line, const char *text,

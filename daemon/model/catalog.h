@@ -86,7 +86,7 @@ struct catalog {
 	/* Private. */
 	size_t text_bytes;
 	void *string_ids, *frame_ids;
-	struct map stack_ids, thread_ids, source_ids;
+	struct map stack_ids, thread_ids, source_ids, devices_by_uuid, devices_by_index;
 };
 
 struct catalog *catalog_new(void);

@@ -13,19 +13,19 @@ static bool speaks_for(const Gpusampd__ProcessTime *row, const Gpusampd__Process
 	return row->level < chosen->level;
 }
 
-static const Gpusampd__ProcessTime *level_row(const struct draft *draft, uint32_t process)
+static const Gpusampd__ProcessTime *level_row(const struct draft *draft)
 {
 	const Gpusampd__ProcessTime *chosen = NULL;
 
 	rows_foreach(row, draft->sum, processes)
-		if ((!process || row->process == process) && speaks_for(row, chosen))
+		if (speaks_for(row, chosen))
 			chosen = row;
 	return chosen;
 }
 
 void add_level(struct draft *draft)
 {
-	const Gpusampd__ProcessTime *chosen = level_row(draft, 0);
+	const Gpusampd__ProcessTime *chosen = level_row(draft);
 
 	draft->report->level = (char *)level_name(chosen ? (int)chosen->level : LEVEL_CPU_ONLY);
 	draft->report->level_reason =
@@ -45,10 +45,9 @@ static char *text_if_any(const struct draft *draft, uint32_t string)
 	return string ? draft_text(draft, string) : NULL;
 }
 
-static Gpusampd__ProcessReport *add_process(struct draft *draft, uint32_t id)
+static Gpusampd__ProcessReport *add_process(struct draft *draft, const Gpusampd__ProcessTime *level)
 {
-	const struct process *process = &draft->catalog->processes.items[id];
-	const Gpusampd__ProcessTime *level = level_row(draft, id);
+	const struct process *process = &draft->catalog->processes.items[level->process];
 	Gpusampd__ProcessReport *row = APPEND(draft, draft->report, processes, process_report);
 
 	SET(row, pid, process->pid);
@@ -121,14 +120,19 @@ static int64_t concerned_thread_ns(const struct draft *draft)
 void add_processes(struct draft *draft)
 {
 	Gpusampd__Report *report = draft->report;
+	AUTO_FREE const Gpusampd__ProcessTime **levels =
+		xcalloc(draft->catalog->processes.count, sizeof(*levels));
 	struct map numbers = {0};
 
+	rows_foreach(time, draft->sum, processes)
+		if (speaks_for(time, levels[time->process]))
+			levels[time->process] = time;
 	report->has_covered_ns = true;
 	rows_foreach(time, draft->sum, processes) {
 		uint64_t *number = map_at(&numbers, time->process);
 
 		if (!*number) {
-			add_process(draft, time->process);
+			add_process(draft, levels[time->process]);
 			*number = report->n_processes;
 		}
 		report->processes[*number - 1]->covered_ns += time->covered_ns;
