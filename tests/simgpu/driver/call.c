@@ -172,6 +172,8 @@ void sim_call_enter(struct sim_call *call)
 		call->log->start_ns = call->start_ns;
 		verdict = (__typeof__(verdict)){0};
 	}
+	if (call->class == SIM_WORK)
+		collective_settle();
 }
 
 int sim_call_exit(struct sim_call *call, int result)

@@ -110,6 +110,12 @@ struct point op_schedule(const struct sim_call *call, struct sim_op *op, CUstrea
 struct point submit(const struct sim_call *call, CUstream stream, struct sim_op *op);
 struct point context_tail(CUcontext context, uint64_t now_ns);
 
+/* collective.c */
+/* Starts @op as a collective and returns true, if it is one. */
+bool collective_launch(const struct sim_call *call, CUstream stream, const struct sim_op *op);
+/* Waits until every rank has joined the open collective, if there is one, and gives it its end. */
+void collective_settle(void);
+
 /* stream.c */
 void stream_init_legacy(CUcontext context);
 /* Resolves the default streams' handles. NULL if they have no context to belong to. */

@@ -157,7 +157,8 @@ static CUresult launch(const struct sim_call *call, CUfunction function,
 		op.duration_ns = *(const uint64_t *)arguments[0];
 	if (!atomic_exchange(&function->loaded, true))
 		load_lazily(call, stream->context);
-	submit(call, stream, &op);
+	if (!collective_launch(call, stream, &op))
+		submit(call, stream, &op);
 	return CUDA_SUCCESS;
 }
 
