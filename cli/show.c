@@ -15,7 +15,8 @@ static int take_grouping(struct show_options *options, const char *value, struct
 	static const char *const names[] = {[BY_LINE] = "line",
 					    [BY_FUNCTION] = "function",
 					    [BY_OPERATOR] = "operator",
-					    [BY_KERNEL] = "kernel"};
+					    [BY_KERNEL] = "kernel",
+					    [BY_RANK] = "rank"};
 
 	for (size_t by = 0; by < ARRAY_SIZE(names); by++) {
 		if (strcmp(value, names[by]) == 0) {
@@ -23,8 +24,8 @@ static int take_grouping(struct show_options *options, const char *value, struct
 			return 1;
 		}
 	}
-	return error_say(err, -EINVAL, "--by takes line, function, operator or kernel, not '%s'",
-			 value);
+	return error_say(err, -EINVAL,
+			 "--by takes line, function, operator, kernel or rank, not '%s'", value);
 }
 
 static int take_top(struct show_options *options, const char *value, struct error *err)

@@ -41,7 +41,7 @@ enum {
 
 #define SHOW_HELP \
 	"  --json             print the report as JSON\n" \
-	"  --by WHAT          group by line (the default), function, operator or kernel\n" \
+	"  --by WHAT          group by line (the default), function, operator, kernel or rank\n" \
 	"  --tree             show the callers, with the time of all that they call\n" \
 	"  --top N            rows in each table of the text report (default: 8)\n" \
 	"  --user-code PATH   count this folder or package as your own code\n" \

@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 
+#include "cli/views/ranks.h"
 #include "cli/views/tables.h"
 #include "daemon/base/units.h"
 #include "daemon/report/report.h"
@@ -171,9 +172,12 @@ void text_print_report(FILE *out, const Gpusampd__Report *report, enum grouping 
 		tables_print_operators(&page, report, top);
 	else if (by == BY_KERNEL)
 		tables_print_kernels(&page, report, top);
+	else if (by == BY_RANK)
+		ranks_print(&page, report, top);
 	else if (by == BY_FUNCTION)
 		tables_print_lines(&page, report, report->functions, report->n_functions, top);
 	else
 		tables_print_lines(&page, report, report->lines, report->n_lines, top);
-	print_closing(&page, report, top);
+	/* The table of ranks has said what each device did. */
+	print_closing(&page, report, by == BY_RANK ? 0 : top);
 }

@@ -11,7 +11,8 @@ enum grouping {
 	BY_LINE,
 	BY_FUNCTION,
 	BY_OPERATOR,
-	BY_KERNEL
+	BY_KERNEL,
+	BY_RANK
 };
 
 /* Tables have at most @top rows. If the report has a tree, that stands in place of the tables. */

@@ -172,6 +172,14 @@ static void add_device_time(struct devices *devices, const struct pending *work,
 		->device_ns += ns;
 }
 
+bool devices_is_communication(const char *kernel)
+{
+	const char *nccl = strstr(kernel, "nccl");
+
+	/* "ncclDevKernel_AllReduce", or the same after "void " or a mangling prefix. */
+	return nccl && nccl - kernel <= 6;
+}
+
 static enum layer layer_of(struct devices *devices, const struct pending *work)
 {
 	if (work->type != OPERATION_KERNEL)
@@ -180,10 +188,8 @@ static enum layer layer_of(struct devices *devices, const struct pending *work)
 	uint8_t *layer = vec_at(&devices->name_layers, work->name);
 	if (!*layer) {
 		const char *name = catalog_text(devices->scope->catalog, work->name);
-		const char *nccl = strstr(name, "nccl");
 
-		/* "ncclDevKernel_AllReduce", or the same after "void " or a mangling prefix. */
-		*layer = nccl && nccl - name <= 6 ? LAYER_COMMUNICATION : LAYER_COMPUTE;
+		*layer = devices_is_communication(name) ? LAYER_COMMUNICATION : LAYER_COMPUTE;
 	}
 	return *layer;
 }

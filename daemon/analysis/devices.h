@@ -6,6 +6,9 @@
 
 struct devices;
 
+/* Whether a kernel of this name is NCCL's. */
+bool devices_is_communication(const char *kernel);
+
 /* Borrows both. */
 struct devices *devices_new(struct scope *scope, struct activity *activity);
 void devices_free(struct devices *devices);

@@ -125,6 +125,7 @@ void add_lines(struct draft *draft);
 void add_kernels(struct draft *draft);
 void add_operators(struct draft *draft);
 void add_verdict(struct draft *draft);
+void add_ranks(struct draft *draft);
 void add_covered_steps(struct draft *draft);
 
 void add_wait_findings(struct draft *draft);
@@ -137,6 +138,10 @@ struct draft_line *line_of(struct draft *draft, uint32_t stack);
 
 /* kernels.c: the short name of a kernel or a copy. */
 const char *kernel_label(struct draft *draft, uint32_t name, enum operation_type type);
+
+/* ranks.c: how long @line waited behind exposed communication, and the finding for that. */
+int64_t collective_wait_ns(const struct draft *draft, const struct draft_line *line);
+void add_collective_wait(struct draft *draft, const struct draft_line *line);
 
 /* wait_findings.c */
 Gpusampd__Finding *finding_new(struct draft *draft, const char *kind, uint32_t frame,

@@ -116,6 +116,7 @@ Gpusampd__Report *report_new(const struct catalog *catalog, const struct tally *
 	add_operators(&draft);
 	add_verdict(&draft);
 	add_covered_steps(&draft);
+	add_ranks(&draft);
 	add_wait_findings(&draft);
 	add_idle_findings(&draft);
 	SORT_BY(draft.report, findings, estimated_saving_ns);

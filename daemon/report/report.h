@@ -24,3 +24,6 @@ char *report_place_name(const char *file, int64_t line, const char *function);
 
 /* An idle cause's name, such as "data_loading", in words. */
 const char *report_cause_in_words(const char *name);
+
+/* The same for the cause of a straggler's line. */
+const char *report_extra_in_words(const char *cause);

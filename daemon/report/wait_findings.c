@@ -214,6 +214,15 @@ static void examine_line(struct draft *draft, const struct draft_line *line,
 	double steady_ns = draft->steady_process_ns;
 	size_t before = draft->report->n_findings;
 
+	/* The replay keeps a collective's length, which other ranks decide, so it cannot judge. */
+	int64_t collective_ns = collective_wait_ns(draft, line);
+	if (collective_ns > line->figures.blocked_ns / 4 &&
+	    collective_ns >= WORTHWHILE * steady_ns) {
+		add_collective_wait(draft, line);
+		if (collective_ns > line->figures.blocked_ns / 2)
+			return;
+	}
+
 	/* Beside a long wait, a small saving would confirm the belief that the line is the cost. */
 	if (what_if && remedy_for(line) &&
 	    what_if->estimated_saving_ns >=
