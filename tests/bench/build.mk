@@ -14,3 +14,11 @@ build/tests/export-recording: $(OUT)/obj/tests/bench/export_recording.o $(OUT)/l
 bench-html: all venv build/tests/export-recording ## size and opening time of a ten-minute HTML report
 	@setup/packages.sh test
 	$(Q)PYTHONPATH=tests/e2e $(VENV)/bin/python tests/bench/html_report.py $(ARGS)
+
+.PHONY: bench-ranks bench-soak
+
+bench-ranks: all venv build/tests/service/stream_pb2.py ## time a report over 1,024 ranks
+	$(Q)PYTHONPATH=tests/e2e $(VENV)/bin/python tests/bench/merge_ranks.py $(ARGS)
+
+bench-soak: all venv simgpu-12 build/tests/service/stream_pb2.py ## strain the service for 20 minutes (root; ARGS='--minutes N')
+	$(Q)PYTHONPATH=tests/e2e $(VENV)/bin/python tests/bench/soak.py $(ARGS)
