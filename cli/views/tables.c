@@ -115,12 +115,11 @@ static void print_awaited(const struct table *table, const Gpusampd__Line *row)
 		if (awaited->blocked_ns < row->blocked_ns / 20)
 			break;
 
-		/* Traces often lack the launches of NCCL's kernels, whose names still tell. */
-		AUTO_FREE char *unknown = xasprintf(
-			"%s with no record of its launch",
-			awaited->n_kernels && awaited->kernels[0]->ns > awaited->blocked_ns / 2
-				? awaited->kernels[0]->name
-				: "work");
+		/* A kernel's name can be known where its line is not. */
+		bool is_named =
+			awaited->n_kernels && awaited->kernels[0]->ns > awaited->blocked_ns / 2;
+		const char *unknown =
+			is_named ? awaited->kernels[0]->name : "work with no record of its launch";
 		page_line(table->page, DETAIL "%9s %4s  %s", i ? "" : "waits for",
 			  units_share(awaited->blocked_ns, row->blocked_ns).text,
 			  !strcmp(awaited->kind, "line") ? place

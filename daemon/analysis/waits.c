@@ -109,7 +109,7 @@ static void explain(struct waits *waits, struct call *call, const struct point *
 
 	clipped.blocked_until_ns =
 		MAX(call->blocked_from_ns, MIN(call->blocked_until_ns, call->window_end_ns));
-	blame_wait(&waits->blame, waits->scope, &clipped, awaited,
+	blame_wait(&waits->blame, waits->scope, &waits->queues, &clipped, awaited,
 		   unrecorded_until(waits, awaited));
 	call->awaited_end_ns = awaited->ready_ns;
 	call->awaited_correlation = awaited->correlation;
