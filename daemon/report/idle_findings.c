@@ -238,6 +238,13 @@ static void add_periodic_call(struct draft *draft)
 		    meaning.inside & (INSIDE_LOADER | INSIDE_COMPILER | INSIDE_IMPORT))
 			continue;
 
+		/* Another rank makes such steps slow. */
+		const struct draft_line *line = figures_of(draft, row->slow_stack)->blocked_ns
+							? line_of(draft, row->slow_stack)
+							: NULL;
+		if (line && collective_wait_ns(draft, line) > line->figures.wall_ns / 2)
+			continue;
+
 		Gpusampd__StepTime *sum = tally_row(slow, steps, 0, 0, 0, meaning.line_stack);
 		sum->count += row->count;
 		sum->excess_ns += row->excess_ns;

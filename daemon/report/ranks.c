@@ -311,8 +311,10 @@ static void collect_excesses(const struct ranks *ranks, struct excesses *excesse
 		uint32_t cause = figures_cause_of(draft, idle);
 		double ns = excess_ns(ranks, idle->thread, idle->idle_ns);
 
-		if (ns != 0)
-			excess_at(draft, excesses, idle->stack)->idle_ns[cause] += ns;
+		/* A rank that started early idles for longer, and holds nobody up. */
+		if (ns == 0 || cause == CAUSE(START_UP))
+			continue;
+		excess_at(draft, excesses, idle->stack)->idle_ns[cause] += ns;
 		excesses->total.idle_ns[cause] += ns;
 	}
 	rows_foreach(work, draft->sum, kernels)

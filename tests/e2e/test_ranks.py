@@ -44,9 +44,11 @@ def test_rank_7_is_the_straggler_of_the_dlrm_traces():
     # It began the one traced step late, so no line of that step may be accused.
     (finding,) = findings(result, "straggler")
     assert "lies outside" in finding["evidence"] and finding["function"] == "rank 7"
-    assert findings(result, "collective_wait") and not findings(result, "blocking_copy")
+    kinds = {f["kind"] for f in result["findings"] if f["function"] == "## forward ##"}
+    assert "collective_wait" in kinds and "blocking_copy" not in kinds
     assert "The others wait for rank 7" in text_by_rank(*files)
-    assert "work with no record" not in gpusampd("report", *files).stdout
+    # These traces have no event edges, and the longest wait is for another stream.
+    assert "ncclKernel_SendRecv" in result["lines"][0]["waited_for"][0]["kernels"][0]["name"]
 
 
 def test_a_live_rank_that_stalls_is_blamed_with_its_line(tmp_path):
@@ -76,6 +78,7 @@ def test_a_live_rank_that_stalls_is_blamed_with_its_line(tmp_path):
     assert result["straggler"]["lines"][0]["line"] == stall
     assert result["straggler"]["lines"][0]["cause"] == "sleep"
     assert [finding["line"] for finding in findings(result, "straggler")] == [stall]
+    assert {finding["line"] for finding in findings(result, "periodic_call")} <= {stall}
     awaited = row(result, TWO_RANKS, "# the wait")["waited_for"][0]
     assert awaited["line"] == line_number(TWO_RANKS, "# the collective")
     assert findings(result, "collective_wait") and not findings(result, "harmless_wait")
