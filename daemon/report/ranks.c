@@ -454,6 +454,8 @@ void add_ranks(struct draft *draft)
 	Gpusampd__Report *report = draft->report;
 	struct ranks ranks = {.draft = draft};
 
+	vec_reserve(&ranks.all, report->n_processes);
+	vec_reserve(&ranks.peers, report->n_processes);
 	collect_processes(&ranks);
 	collect_kernels(&ranks);
 	collect_devices(&ranks);
