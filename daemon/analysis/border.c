@@ -112,6 +112,9 @@ static uint16_t python_roles(const char *path, const char *qualified_name)
 		if ((!known[i].function || !strcmp(name, known[i].function)) &&
 		    strstr(path, known[i].file))
 			roles |= known[i].roles;
+	/* Importing a module is not doing what its functions do. */
+	if (!strcmp(name, "<module>"))
+		roles &= INSIDE_IMPORT;
 	/* Older releases call both wrappers _fn. */
 	if (roles & ROLE_GRAPH_CALL && strstr(qualified_name, "_TorchDynamoContext"))
 		roles ^= ROLE_GRAPH_CALL | ROLE_COMPILED_ENTRY;

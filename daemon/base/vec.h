@@ -40,6 +40,8 @@
 			       (index_ + 1 - (vec)->count) * sizeof(*(vec)->items));               \
 			(vec)->count = index_ + 1;                                                 \
 		}                                                                                  \
+		if (!(vec)->items)                                                                 \
+			__builtin_unreachable();                                                   \
 		(vec)->items + index_;                                                             \
 	})
 
