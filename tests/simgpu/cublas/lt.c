@@ -122,3 +122,9 @@ int cublasLtMatmul(void *handle, const struct matmul *matmul, const void *alpha,
 
 	return product_launch(&product, stream);
 }
+
+/* cuBLAS has its toolkit's major and minor numbers here, which it writes with one more digit. */
+size_t cublasLtGetVersion(void)
+{
+	return CUDA_VERSION / 1000 * 10000 + CUDA_VERSION % 1000 * 10;
+}

@@ -274,6 +274,15 @@ cudaError_t cudaFuncSetAttribute(const void *func, enum cudaFuncAttribute attr, 
 	RUNTIME_RETURN(cudaSuccess);
 }
 
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *numBlocks, const void *func,
+							  int blockSize, size_t dynamicSMemSize)
+{
+	RUNTIME_CALL(SIM_QUERY, cudaOccupancyMaxActiveBlocksPerMultiprocessor, v6050, numBlocks,
+		     func, blockSize, dynamicSMemSize);
+	RUNTIME_RETURN(cuOccupancyMaxActiveBlocksPerMultiprocessor(
+		numBlocks, function_of(find(func)), blockSize, dynamicSMemSize));
+}
+
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *numBlocks, const void *func,
 								   int blockSize,
 								   size_t dynamicSMemSize,
