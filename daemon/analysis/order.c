@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "daemon/analysis/order.h"
 
+/* Its shuffle is unused, but without optimisation it stays and would need the library. */
+#define hts_drand48 drand48
 #include <htslib/ksort.h>
 
 /* Room for a device's clock to be off, and for links and overheads to follow their call. */
