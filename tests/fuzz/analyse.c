@@ -1,6 +1,14 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Where the fuzz targets send their events. */
+#include "daemon/report/report.h"
 #include "tests/fuzz/fuzz.h"
+
+void make_report(const struct catalog *catalog, const struct tally *tally)
+{
+	struct report_options all = {.with_tree = true, .with_stacks = true, .with_course = true};
+
+	report_free(report_new(catalog, tally, &all));
+}
 
 static void take_event(struct sink *sink, const struct event *event)
 {
@@ -36,6 +44,7 @@ void checked_analysis_end(struct checked_analysis *checked)
 {
 	analysis_finish(checked->analysis);
 	analysis_free(checked->analysis);
+	make_report(checked->catalog, checked->tally);
 	tally_free(checked->tally);
 	free(checked);
 }

@@ -9,7 +9,8 @@ FUZZ_SECONDS ?= 300
 FUZZ_FLAGS := -O1 -gline-tables-only -fsanitize=address
 FUZZ_SOURCES := tests/fuzz/analyse.c cli/input.c daemon/python/lines.c daemon/python/stacks.c \
 	$(addprefix daemon/link/,calibration.c ring.c translator.c) daemon/stream/decoder.c \
-	$(wildcard cli/trace/*.c daemon/analysis/*.c daemon/model/*.c proto/*.c) daemon/base/text.c
+	$(wildcard cli/trace/*.c daemon/analysis/*.c daemon/model/*.c daemon/report/*.c proto/*.c) \
+	daemon/base/text.c
 FUZZ_OBJECTS := $(FUZZ_SOURCES:%.c=$(FUZZ)/obj/%.o)
 FUZZ_MAINS := $(FUZZ_TARGETS:%=$(FUZZ)/obj/tests/fuzz/fuzz_%.o)
 

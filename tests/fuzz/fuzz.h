@@ -19,6 +19,9 @@ struct ring_piece {
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes);
 
+/* Makes the report with all its parts, and frees it. */
+void make_report(const struct catalog *catalog, const struct tally *tally);
+
 /* Checks that each event refers only to what the catalog holds, and analyses it. */
 struct checked_analysis {
 	struct sink sink;
@@ -30,5 +33,5 @@ struct checked_analysis {
 
 struct checked_analysis *checked_analysis_new(struct catalog *catalog);
 
-/* Finishes the analysis, and frees it. */
+/* Finishes the analysis, makes its report, and frees both. */
 void checked_analysis_end(struct checked_analysis *checked);

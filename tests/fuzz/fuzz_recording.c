@@ -31,6 +31,22 @@ static void end(UNUSED struct decoder_client *client, struct sink *sink, UNUSED 
 		checked_analysis_end(CONTAINER_OF(sink, struct checked_analysis, sink));
 }
 
+static void decode(struct input *input, struct reader *reader)
+{
+	AUTO(decoder_free) struct decoder *decoder = decoder_new(reader->catalog, &reader->client);
+	const uint8_t *bytes = NULL;
+	struct error err = {0};
+
+	for (ssize_t got; (got = input_next(input, &bytes, &err)) > 0;) {
+		for (ssize_t at = 0; at < got; at += PIECE_BYTES) {
+			if (decoder_feed(decoder, bytes + at, MIN(got - at, PIECE_BYTES), &err)) {
+				assert(err.message[0]);
+				return;
+			}
+		}
+	}
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
 {
 	AUTO(catalog_free) struct catalog *catalog = catalog_new();
@@ -38,18 +54,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
 	AUTO(input_free) struct input *input = input_from_memory("recording", bytes, size_bytes);
 	struct reader reader = {
 		{.begin = begin, .summary = add_summary, .end = end}, catalog, tally};
-	AUTO(decoder_free) struct decoder *decoder = decoder_new(catalog, &reader.client);
-	struct error err = {0};
 
 	decoder_recognise(bytes, size_bytes);
-	for (ssize_t got; (got = input_next(input, &bytes, &err)) > 0;) {
-		for (ssize_t at = 0; at < got; at += PIECE_BYTES) {
-			if (decoder_feed(decoder, bytes + at, MIN(got - at, PIECE_BYTES), &err) <
-			    0) {
-				assert(err.message[0]);
-				return 0;
-			}
-		}
-	}
+	decode(input, &reader);
+	make_report(catalog, tally);
 	return 0;
 }
