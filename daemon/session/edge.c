@@ -15,6 +15,7 @@ struct lead {
 	int64_t first_spin_ns, last_spin_ns;
 	int64_t period_ns;
 	int64_t over_ns; /* the earliest sign of its doing something else; INT64_MAX if none */
+	bool queued;	 /* it was preempted while it spun, and has not run since */
 	bool sent;
 };
 
@@ -81,6 +82,21 @@ static void observe_sample(const struct edge *edge, struct lead *lead, struct ev
 	}
 }
 
+static bool spun_until(const struct lead *lead, int64_t at_ns)
+{
+	return lead->queued || at_ns <= lead->last_spin_ns + 4 * lead->period_ns;
+}
+
+/* A thread gives no samples while it waits for a CPU, but is still where it was. */
+static void observe_turn(struct lead *lead, const struct event *state)
+{
+	if (!lead->driver_samples || !spun_until(lead, state->start_ns))
+		return;
+	if (lead->queued)
+		lead->last_spin_ns = MAX(lead->last_spin_ns, state->start_ns);
+	lead->queued = state->type == HOST_RUN_QUEUE;
+}
+
 void edge_observe(struct edge *edge, struct event *event)
 {
 	if (!edge->traced_ns || !event_owner_is_thread(event->kind))
@@ -93,6 +109,8 @@ void edge_observe(struct edge *edge, struct event *event)
 	struct lead *lead = lead_of(edge, event->owner);
 	bool preempted = event->kind != EVENT_CALL && event->type == HOST_RUN_QUEUE;
 
+	if (event->kind == EVENT_STATE && event->start_ns < lead->over_ns)
+		observe_turn(lead, event);
 	if (event->start_ns >= lead->over_ns || preempted)
 		return;
 	if (event->kind == EVENT_SAMPLE)
@@ -138,7 +156,7 @@ static bool is_spinning(const struct lead *lead)
 static void send_wait(const struct edge *edge, struct lead *lead, int64_t end_ns, struct sink *sink)
 {
 	/* It ended at some moment after the last sample, which the next sign of life bounds. */
-	if (end_ns > lead->last_spin_ns + 4 * lead->period_ns)
+	if (!spun_until(lead, end_ns))
 		end_ns = lead->last_spin_ns + lead->period_ns;
 
 	lead->sent = true;

@@ -107,6 +107,23 @@ Test(edge, a_long_spin_becomes_one_clipped_wait_and_holds_the_horizon)
 	cr_assert_eq(waits[0].end_ns, AT(900));
 }
 
+Test(edge, a_spin_that_is_preempted_at_the_end_lasts_to_the_end)
+{
+	const int turns_ms[] = {900, 930, 931};
+
+	sample(1, 0, 900, 7, FLAG_IN_DRIVER);
+	edge.open_ns = edge_opening(&edge, AT(900));
+	for (size_t n = 0; n < ARRAY_SIZE(turns_ms); n++)
+		edge_observe(&edge, &(struct event){.kind = EVENT_STATE,
+						    .type = n % 2 ? HOST_CPU : HOST_RUN_QUEUE,
+						    .owner = 1,
+						    .start_ns = AT(turns_ms[n])});
+	edge_finish(&edge, AT(1000), &sink);
+
+	cr_assert_eq(wait_count, 1);
+	cr_assert_eq(waits[0].end_ns, AT(1000));
+}
+
 Test(edge, one_thread_spins_while_another_opens_the_window)
 {
 	call(2, 10);
