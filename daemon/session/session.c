@@ -13,6 +13,8 @@
 #define SCAN_PERIOD_NS (200 * MILLISECOND)
 /* A program that links Python may never initialise it. */
 #define START_UP_PATIENCE_NS (30 * SECOND)
+/* Whoever gives a duration expects an end: this long if a Python is there but cannot be read. */
+#define OBSTACLE_PATIENCE_NS (5 * SECOND)
 #define SOURCE_SLICE_NS (5 * MILLISECOND)
 #define LAST_SOURCE_SLICE_NS (300 * MILLISECOND)
 
@@ -24,6 +26,7 @@ struct session {
 	int64_t begin_ns; /* when the delay is over */
 	int64_t next_scan_ns, next_horizon_ns;
 	bool saw_python;
+	bool waited_in_vain;
 };
 
 static int open_sampler(struct stage *stage, struct error *err)
@@ -156,6 +159,33 @@ static bool has_hope(const struct session *session)
 	return false;
 }
 
+/* A shell or a launcher gives hope for as long as it lives, even if nothing ever comes of it. */
+static void limit_waiting(struct session *session, int64_t now_ns)
+{
+	const struct session_options *options = &session->stage.options;
+	int64_t waited_ns = now_ns - session->begin_ns;
+
+	if (options->launched || !options->duration_ns || waited_ns < OBSTACLE_PATIENCE_NS ||
+	    session->status.state != SESSION_STARTING)
+		return;
+	vec_foreach(relative, &session->family.relatives)
+		if ((*relative)->recorded)
+			return;
+
+	vec_foreach(entry, &session->family.relatives) {
+		struct relative *relative = *entry;
+		bool unreadable =
+			relative->kind == RELATIVE_STARTING || relative->kind == RELATIVE_REFUSED;
+
+		if (unreadable && !relative->gone && !relative->given_up &&
+		    now_ns - relative->born_ns > OBSTACLE_PATIENCE_NS)
+			refuse(session, relative, &relative->refusal);
+	}
+	session->waited_in_vain = session->status.refused || waited_ns > START_UP_PATIENCE_NS;
+	if (session->waited_in_vain)
+		session_stop(session);
+}
+
 static int64_t scan_period_ns(const struct session *session, int64_t now_ns)
 {
 	if (session->status.state == SESSION_STARTING && now_ns - session->begin_ns < SECOND)
@@ -165,7 +195,6 @@ static int64_t scan_period_ns(const struct session *session, int64_t now_ns)
 
 static void scan(struct session *session, int64_t now_ns)
 {
-
 	if (now_ns < session->next_scan_ns)
 		return;
 	session->next_scan_ns = now_ns + scan_period_ns(session, now_ns);
@@ -181,6 +210,7 @@ static void scan(struct session *session, int64_t now_ns)
 			!session->family.relatives.count || !session->status.refused;
 		session_stop(session);
 	}
+	limit_waiting(session, now_ns);
 }
 
 static void close_window(struct session *session, int64_t end_ns)
@@ -348,6 +378,12 @@ int session_result(const struct session *session, struct error *err)
 	if (refusal) {
 		error_say(err, 0, "%s", refusal->message);
 		return error_hint(err, -EPERM, "%s", refusal->hint);
+	}
+	if (session->waited_in_vain) {
+		error_say(err, 0, "no Python program ran below process %d within %d seconds",
+			  session->first_pid, (int)(START_UP_PATIENCE_NS / SECOND));
+		return error_hint(err, -ETIMEDOUT,
+				  "attach once the job has started, or add --delay");
 	}
 	if (session->stage.end_ns < session->begin_ns && (launched || session->status.job_exited)) {
 		error_say(err, 0, "process %d exited before the delay was over",

@@ -169,6 +169,24 @@ def test_an_unknown_python(start, tmp_path):
     assert "Python 3.99" in refusal(future.pid, tmp_path)
 
 
+def test_a_duration_ends_the_wait_for_a_python_that_never_starts(start, tmp_path):
+    source = """
+        #include <unistd.h>
+        const unsigned long Py_Version = 0x030b00f0;
+        char _PyRuntime[1 << 16];
+        int main(void) { write(1, "ready\\n", 6); pause(); }
+    """
+    program = tmp_path / "embedder"
+    subprocess.run(
+        ["cc", "-rdynamic", "-xc", "-", "-o", program], input=source.encode(), check=True
+    )
+    shell = start(["sh", "-c", '"$0"; true', program])
+    shell.wait_for("ready")
+
+    done = gpusampd("attach", shell.pid, "--duration", "100ms", status=1)
+    assert "Python is not running yet in process" in done.stderr and not done.stdout
+
+
 def test_a_job_that_exits_before_the_window(start, tmp_path):
     short = start([PYTHON, "-c", "print('ready', flush=True); input()"])
     short.wait_for("ready")
