@@ -74,6 +74,31 @@ static void add_totals(struct draft *draft)
 			"At this level every copy between host and device counts as blocked, which is an upper bound.");
 }
 
+/* Polling cannot see the driver, so the session leaves a thread's first stretch undetermined. */
+static void note_unseen_waits(struct draft *draft)
+{
+	const Gpusampd__Report *report = draft->report;
+
+	for (size_t i = 0; i < report->n_processes; i++) {
+		const Gpusampd__ProcessReport *process = report->processes[i];
+
+		if (!process->level || strcmp(process->level, "no-ebpf") != 0)
+			continue;
+		for (size_t n = 0; n < process->n_threads; n++) {
+			const Gpusampd__ThreadReport *thread = process->threads[n];
+			int64_t known_ns =
+				thread->cpu_ns + thread->blocked_ns + thread->cuda_call_ns;
+
+			if (thread->host_ns <= MAX(known_ns / 10, report->duration_ns / 100))
+				continue;
+			draft_note(
+				draft,
+				"Some host time is counted as neither CPU time nor blocked: without eBPF, a wait for the GPU that began before the recording cannot be told from computing. Record for longer, or as root.");
+			return;
+		}
+	}
+}
+
 static void add_course(struct draft *draft, const struct tally *tally)
 {
 	vec_foreach(moment, &tally->moments) {
@@ -120,6 +145,7 @@ Gpusampd__Report *report_new(const struct catalog *catalog, const struct tally *
 	add_wait_findings(&draft);
 	add_idle_findings(&draft);
 	SORT_BY(draft.report, findings, estimated_saving_ns);
+	note_unseen_waits(&draft);
 	add_losses(&draft);
 	if (options->with_tree)
 		add_tree(&draft);

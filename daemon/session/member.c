@@ -46,6 +46,7 @@ struct member {
 	int64_t active_ns;	/* when the agent began to trace, or 0 */
 	bool agent_waited;	/* it was in place before CUDA started */
 	char why_no_agent[768]; /* a clause with the remedy; empty while there is hope */
+	struct error why_no_probes;
 
 	int64_t in_driver_ns; /* sampled while no sign of CUDA showed from outside */
 
@@ -96,10 +97,15 @@ static char *reason_for(const struct member *member, enum level level)
 		return xasprintf("%s.", why_no_ebpf);
 	if (level == LEVEL_NO_INJECT)
 		return xasprintf("%s.", member->why_no_agent);
-	if (level == LEVEL_CPU_ONLY && member->phase == PHASE_UNTRACED)
+	if (level == LEVEL_CPU_ONLY && member->phase == PHASE_UNTRACED) {
+		const struct error *probes = &member->why_no_probes;
+
 		return xasprintf("CUDA calls are not traced, so waits for the GPU look like CPU "
-				 "time, because %s.",
-				 member->why_no_agent);
+				 "time, because %s. Nor can eBPF time the waits: %s%s%s.",
+				 member->why_no_agent,
+				 has_ebpf(member) ? probes->message : why_no_ebpf,
+				 probes->hint[0] ? "; " : "", probes->hint);
+	}
 	if (level == LEVEL_CPU_ONLY)
 		return xstrdup("the process has not started CUDA: record it once it uses the GPU.");
 	return NULL;
@@ -406,7 +412,8 @@ static void give_up_on_calls(struct member *member)
 
 static int switch_probes_on(struct member *member)
 {
-	int rc = sampler_probe_calls(member->stage->sampler, member->sampled, true, NULL);
+	int rc = sampler_probe_calls(member->stage->sampler, member->sampled, true,
+				     &member->why_no_probes);
 
 	if (rc == 0)
 		edge_begin(&member->edge, monotonic_ns(), LEVEL_NO_INJECT);

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from live import MS, STEPS, Attachment, attach, check_waits, sync_row, take_steps, timed
-from support import DEADLINE_S, GPUSAMPD, PYTHON, need_root
+from support import DEADLINE_S, GPUSAMPD, PROGRAMS, PYTHON, gpusampd, need_root
 from truth import Truth
 
 
@@ -82,6 +82,15 @@ def test_with_neither_the_report_says_that_waits_are_not_seen(steps):
     assert "blocked_ns" not in result
 
 
+def test_the_reason_names_both_the_flag_and_the_denial_of_ebpf(steps):
+    denied = [PYTHON, PROGRAMS / "deny.py", GPUSAMPD]
+    with Attachment(steps().pid, "--no-inject", "-d", "200ms", command=denied) as attachment:
+        result = attachment.finish(None)
+
+    assert result["level"] == "cpu-only"
+    assert "--no-inject" in result["level_reason"] and "CAP_BPF" in result["level_reason"]
+
+
 def test_a_process_without_cuda_is_sampled_and_never_injected(start):
     need_root()
     job = start([PYTHON, "-c", "print('ready', flush=True)\nwhile True: pass"])
@@ -91,6 +100,48 @@ def test_a_process_without_cuda_is_sampled_and_never_injected(start):
     assert result["level"] == "cpu-only" and "CUDA" in result["level_reason"]
     assert result["lines"][0]["line"] == 2 and result["lines"][0]["cpu_ns"] > 0
     assert "blocked_ns" not in result and not has_agent(job)
+
+
+@pytest.mark.parametrize("options", [[], ["--no-ebpf"]], ids=str)
+def test_sampling_wakes_no_sleeping_thread(start, options):
+    need_root()
+    script = (
+        "import threading\n"
+        "for _ in range(160): threading.Thread(target=threading.Event().wait).start()\n"
+        "print('ready', flush=True); input()"
+    )
+    job = start([PYTHON, "-c", script])
+    job.wait_for("ready")
+
+    def times_run():
+        tasks = Path(f"/proc/{job.pid}/task").iterdir()
+        return sum(int((task / "schedstat").read_text().split()[2]) for task in tasks)
+
+    before = times_run()
+    result = attach(job.pid, *options, duration="500ms")
+
+    assert len(result["processes"][0]["threads"]) > 100
+    # The last few may still have been on their way to sleep.
+    assert times_run() - before < 80 < before
+
+
+def test_a_jobs_names_are_bounded_and_never_steer_the_terminal(start):
+    need_root()
+    script = (
+        "def spin():\n"
+        "    print('ready', flush=True)\n"
+        "    while True: pass\n"
+        "name = 'loud\\x1b[2J\\x9b\\a' + 'x' * 1_000_000\n"
+        "spin.__code__ = spin.__code__.replace(co_filename=name, co_qualname=name)\n"
+        "spin()"
+    )
+    job = start([PYTHON, "-c", script])
+    job.wait_for("ready")
+    done = gpusampd("attach", job.pid, "--duration", "200ms")
+    (first, *_) = attach(job.pid, duration="200ms")["lines"]
+
+    assert first["file"].startswith("loud") and 4000 < len(first["file"]) <= 4096
+    assert "xxxx" in done.stdout and not set("\x1b\x9b\a") & set(done.stdout + done.stderr)
 
 
 def step_until_traced(job, recording):
@@ -137,6 +188,10 @@ def test_a_wait_from_before_the_attach_is_not_cpu_time(steps, options):
 
     assert result["duration_ns"] == 1000 * MS
     assert sync_row(result).get("cpu_ns", 0) < 10 * MS
-    if options != ["--no-ebpf"]:
+    says_so = any("neither CPU time nor blocked" in note for note in result.get("notes", []))
+    assert says_so == (options == ["--no-ebpf"])
+    if options == ["--no-ebpf"]:
+        assert sync_row(result)["host_ns"] > 10 * MS
+    else:
         assert sync_row(result)["blocked_ns"] == pytest.approx(1000 * MS, rel=0.02)
         assert sync_row(result)["waits"] == 1
