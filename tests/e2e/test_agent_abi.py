@@ -139,3 +139,29 @@ def test_it_needs_only_glibc_2_28():
     needed = set(re.findall(r"NEEDED.*\[(.*)\]", dynamic)) - {"ld-linux-x86-64.so.2"}
     assert needed == {"libc.so.6", "libdl.so.2", "libpthread.so.0"}
     assert "NODELETE" in dynamic and "STATIC_TLS" not in dynamic
+
+
+def test_glibc_2_28_loads_it(tmp_path):
+    old = (ROOT / "build/stress/glibc-2.28").resolve()
+    if not old.is_dir():
+        pytest.skip("glibc 2.28 comes from conda-forge: install micromamba")
+    source = """
+        #include <dlfcn.h>
+        #include <gnu/libc-version.h>
+        #include <stdio.h>
+        int main(int argc, char **argv)
+        {
+            puts(dlopen(argv[1], RTLD_NOW) ? gnu_get_libc_version() : dlerror());
+        }
+    """
+    subprocess.run(
+        ["gcc", f"--sysroot={old}", f"-B{old}/usr/lib64", "-xc", "-", f"-L{old}/lib64", "-ldl"]
+        + [f"-Wl,--dynamic-linker={old}/lib64/ld-2.28.so", "-o", tmp_path / "old"],
+        input=source.encode(),
+        check=True,
+    )
+    said = subprocess.check_output(
+        [tmp_path / "old", AGENT], env={"LD_LIBRARY_PATH": old / "lib64"}
+    )
+
+    assert said == b"2.28\n"

@@ -54,6 +54,29 @@ def test_torchrun_gives_its_ranks_and_is_itself_left_out(start):
     assert all(p["level"] == "full" and p["blocked_ns"] > 0 for p in result["processes"])
 
 
+def uv_run(tmp_path, *command):
+    isolated = ["--offline", "--no-config", "--no-project", "--cache-dir", tmp_path]
+    return [SIMGPU, PYTHON.with_name("uv"), "run", *isolated, "--python", PYTHON, *command]
+
+
+def test_attach_finds_the_job_below_uv_run(start, tmp_path):
+    need_root()
+    job = start(uv_run(tmp_path, STEPS, "--on-demand"))
+    pid = ready_pid(job)
+    with Attachment(job.pid) as attachment:
+        take_steps(job, 7)
+        result = attachment.finish()
+
+    assert [process["pid"] for process in result["processes"]] == [pid] != [job.pid]
+    assert (result["level"], sync_row(result)["waits"]) == ("full", 7)
+
+
+def test_run_records_the_job_below_uv_run_from_its_first_wait(tmp_path):
+    done = gpusampd("run", "--json", "--", *uv_run(tmp_path, STEPS, "--steps", 9))
+
+    assert sync_row(report_in(done.stderr))["waits"] == 9
+
+
 def test_later_processes_below_a_shell_are_picked_up():
     brief = quoted([PYTHON, STEPS, "--steps", 4])
     script = f"RANK=0 {brief}; RANK=1 {brief}; RANK=2 exec {brief}"

@@ -8,8 +8,9 @@ import subprocess
 import sys
 
 import pytest
+from live import STEPS, Attachment, sync_row, take_steps
 from sampling import CPU, FRAME_CUT, IO, LOCK, SAMPLE, SLEEP, Sampling
-from support import PROGRAMS, ROOT, line_number, missing
+from support import PROGRAMS, ROOT, SIMGPU, line_number, missing, need_root
 
 VERSIONS = os.environ.get("GPUSAMPD_PYTHONS", "3.10 3.11 3.12 3.13").split()
 METHODS = ["ebpf", "polling"]
@@ -44,6 +45,19 @@ def callers(event):
     if event.kind != SAMPLE or not event.stack or event.stack[0].function != "spin":
         return None
     return [frame.line for frame in event.stack[1:] if frame.file != "threading.py"]
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_injected_agent_gives_each_wait_its_line(start, version):
+    need_root()
+    job = start([SIMGPU, python(version), STEPS, "--on-demand"])
+    job.wait_for("ready")
+    with Attachment(job.pid) as attachment:
+        take_steps(job, 7)
+        result = attachment.finish()
+
+    assert result["processes"][0]["python"].startswith(version.rstrip("t"))
+    assert (result["level"], sync_row(result)["waits"]) == ("full", 7)
 
 
 @pytest.mark.parametrize("method", METHODS)
