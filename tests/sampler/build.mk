@@ -20,12 +20,16 @@ build/tests/python-lines.so build/tests/libcudart-waits.so:
 	@mkdir -p $(@D)
 	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) -shared -fPIC $< -o $@
 
-.PHONY: test-matrix test-pythons test-kernels
+.PHONY: test-matrix test-pythons test-kernels test-cuda13
 
-test-matrix: test-pythons test-kernels ## test every supported Python, and Linux kernels in QEMU
+test-matrix: test-pythons test-kernels test-cuda13 ## test every Python, kernels in QEMU, and CUDA 13
 
 test-pythons: all venv all-pythons $(SAMPLER_TOOLS)
 	$(Q)GPUSAMPD_PYTHONS='$(ALL_PYTHONS)' $(VENV)/bin/python -m pytest tests/e2e/test_python.py
+
+test-cuda13: all venv simgpu
+	@setup/venv.sh build/venv-cuda13 setup/requirements-cuda13.txt
+	$(Q)$(VENV)/bin/python -m pytest tests/e2e/matrix_pytorch.py
 
 test-kernels: venv static $(SAMPLER_TOOLS)
 	@setup/packages.sh matrix
