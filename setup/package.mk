@@ -49,3 +49,9 @@ test-package: deps venv ## boot the .deb under systemd, and try a fresh clone's 
 	@$(MAKE) -j$(JOBS) deb simgpu-12 build/tests/service/stream_pb2.py
 	@setup/debian-root.sh build/debian-root
 	$(Q)$(VENV)/bin/python -m pytest tests/package $(ARGS)
+
+.PHONY: lint-deb
+lint: lint-deb
+lint-deb:
+	@setup/packages.sh lint
+	$(Q)shellcheck setup/debian/*
