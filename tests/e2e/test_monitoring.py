@@ -121,11 +121,16 @@ def test_every_panel_has_data(prometheus, panel):
     until(lambda: results(prometheus, panel, CHOICES))
     assert not results(prometheus, panel, {**everything, "hostname": "elsewhere"})
 
-    most = 1 if panel["fieldConfig"]["defaults"]["unit"] == "percentunit" else float("inf")
     legend = re.findall(r"\{\{(\w+)\}\}", panel["targets"][0].get("legendFormat", ""))
-    for row in rows:
-        assert 0 <= float(row["value"][1]) <= most
-        assert set(legend) <= set(row["metric"])
+    assert all(set(legend) <= set(row["metric"]) for row in rows)
+
+    # increase() extrapolates each series by itself, so a share can overshoot in the first scrapes.
+    def is_in_range():
+        values = [float(row["value"][1]) for row in results(prometheus, panel, everything)]
+        return values and all(0 <= value <= most for value in values)
+
+    most = 1 if panel["fieldConfig"]["defaults"]["unit"] == "percentunit" else float("inf")
+    until(is_in_range)
 
 
 def test_the_dashboard_names_the_line_that_waits(prometheus):
