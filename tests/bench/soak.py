@@ -2,9 +2,9 @@
 """Runs `gpusampd serve` for a long time with 8 jobs that come and go, and 50 unruly readers.
 
 It prints the service's memory and descriptors as it goes. It fails if memory grows or passes
-150 MB, a descriptor leaks, or any reader's summaries and reported losses do not add up to what the
-service sent. The service is its own, on loopback, and finds only these jobs, which run on the
-simulated device. Needs root.
+150 MB, a descriptor leaks, or a staying reader's summaries and reported losses do not add up to
+what the service sent. The service is its own, on loopback, and finds only these jobs, which run on
+the simulated device. Needs root.
 """
 
 import argparse
@@ -218,8 +218,9 @@ def run(soak, jobs):
         ),
         f"descriptors at rest: {before} before, {after} after": after <= before,
         f"summaries received or told lost, for each reader: {sorted(totals)}": len(totals) == 1,
-        f"readers were told of {told} losses, and the service counted {counted}": (
-            0 < told == counted
+        # The service also counts what short visitors lost, who leave before they can be told.
+        f"readers that stayed were told of {told} losses, and the service counted {counted}": (
+            0 < told <= counted
         ),
         f"prompt readers lost {prompt_lost}": prompt_lost == 0,
     }
