@@ -14,23 +14,44 @@ static bool is_of(const Gpusampd__StepTime *row, struct loop loop)
 	return row->thread == loop.thread && row->anchor_stack == loop.anchor && row->count > 0;
 }
 
-/* The loop that the most time was spent in. Start-up and validation have loops too. */
+/* The stacks that call an optimizer or backward(), or that are such a call in a trace. */
+static void find_training_sites(const struct draft *draft, struct map *sites)
+{
+	rows_foreach(row, draft->sum, stacks) {
+		struct meaning meaning = border_meaning(draft->border, row->stack);
+		const uint32_t calls[] = {meaning.optimizer, meaning.backward};
+
+		for (size_t i = 0; i < ARRAY_SIZE(calls); i++) {
+			if (!calls[i])
+				continue;
+			*map_at(sites, calls[i]) = true;
+			*map_at(sites, draft->catalog->stacks.items[calls[i]].parent) = true;
+		}
+	}
+}
+
+/* Start-up and validation have loops too, so training comes first, and then the longest. */
 static const Gpusampd__StepTime *main_loop(const struct draft *draft)
 {
 	const Gpusampd__StepTime *best = NULL;
-	struct map total_ns = {0};
+	struct map total_ns = {0}, trains = {0};
 	uint64_t most_ns = 0;
 
+	find_training_sites(draft, &trains);
 	rows_foreach(row, draft->sum, steps) {
 		uint64_t ns = *map_at(&total_ns, map_key(row->thread, row->anchor_stack)) +=
 			row->total_ns;
+		int rank = best ? COMPARE(map_get(&trains, row->anchor_stack),
+					  map_get(&trains, best->anchor_stack))
+				: 1;
 
-		if (ns > most_ns && row->count > 0) {
+		if ((rank ?: COMPARE(ns, most_ns)) > 0 && row->count > 0) {
 			most_ns = ns;
 			best = row;
 		}
 	}
 	map_free(&total_ns);
+	map_free(&trains);
 	return best;
 }
 

@@ -50,7 +50,8 @@ Test(analysis, without_any_wait_the_queue_still_bounds_the_host)
 	/* The last launch waits for all but 1,022 kernels, less the 12 us that each step takes. */
 	NEAR(what_if->moved_ns, (3000 - 1022) * 1003 * MICROSECOND - 3000 * 12 * MICROSECOND,
 	     MILLISECOND);
-	NEAR(what_if->estimated_saving_ns, 3000 * 15 * MICROSECOND, 5 * MILLISECOND);
+	/* Kernels that were 16 us apart are then 3 us apart. */
+	NEAR(what_if->estimated_saving_ns, 3000 * 13 * MICROSECOND, 100 * MICROSECOND);
 }
 
 Test(analysis, workers_that_are_always_behind_leave_nothing_to_save)
@@ -140,6 +141,24 @@ Test(analysis, slow_steps_name_the_line_that_usual_ones_never_reach)
 	cr_assert_eq(report->steps->slow[0]->count, 10);
 	cr_assert_eq(report_line(report, 2)->launches, 303);
 	cr_assert_str_eq(report_line(report, 2)->via, "Tensor.backward");
+}
+
+Test(analysis, training_steps_come_before_a_longer_validation_loop)
+{
+	AUTO(timeline_free) struct timeline *timeline = timeline_new(0);
+
+	for (int batch = 0; batch < 400; batch++) {
+		timeline_launch(timeline, LINE(8), 1, 10 * MILLISECOND);
+		timeline_read(timeline, LINE(9), 1, false);
+	}
+	for (int step = 0; step < 10; step++) {
+		timeline_backward(timeline, LINE(2), 1, 30 * MILLISECOND);
+		timeline_read(timeline, LINE(3), 1, false);
+	}
+
+	AUTO(report_free) Gpusampd__Report *report = finish(timeline);
+	cr_assert_eq(report->steps->anchor->line, 2);
+	cr_assert_eq(report->steps->count, 9);
 }
 
 Test(analysis, a_program_with_no_loop_has_no_steps_and_says_so)
