@@ -138,6 +138,15 @@ static void vote(struct map *votes, const struct search *search, const struct ca
 			  map_key(search->catalog->stacks.items[candidate->stack].parent, count));
 }
 
+/* A tie goes to the first line, so that where the window opens does not change the choice. */
+static bool is_better(const struct map *votes, const struct search *search,
+		      const struct candidate *a, const struct candidate *b)
+{
+	return (COMPARE(votes_for(votes, search, a), votes_for(votes, search, b))
+			?: COMPARE(catalog_top(search->catalog, b->stack)->line,
+				   catalog_top(search->catalog, a->stack)->line)) > 0;
+}
+
 /* Of the outermost lines that repeat regularly, one that keeps the pace of most of the others. */
 static struct candidate *find_any_loop(struct search *search, const struct visit *visits,
 				       size_t count)
@@ -182,8 +191,7 @@ static struct candidate *find_any_loop(struct search *search, const struct visit
 	struct candidate *best = NULL;
 	vec_foreach(candidate, &search->candidates)
 		if (candidate->is_regular && depth_of(search, candidate) == least_depth &&
-		    (!best ||
-		     votes_for(&votes, search, candidate) > votes_for(&votes, search, best)))
+		    (!best || is_better(&votes, search, candidate, best)))
 			best = candidate;
 	map_free(&votes);
 	return best;

@@ -213,7 +213,7 @@ def test_diff_follows_lines_that_an_edit_shifted(recording, tmp_path):
 
 def test_diff_does_not_judge_steps_of_different_loops(recording, tmp_path):
     text = PROGRAM.read_text().replace("train()", "validate()").replace("None)", "None )")
-    text = text.replace("cudaDeviceSynchronize()", "cudaDeviceSynchronize( )")
+    text = text.replace("Synchronize()", "Synchronize( )").replace("forward()", "forward( )")
     after = record_text(tmp_path, text)
     result = diff(recording, after)
     assert result["outcome"] == "unknown" and "saved_ns" not in result
