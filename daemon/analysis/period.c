@@ -3,6 +3,9 @@
 
 #define TRAINING_ENTRIES 3
 #define OTHER_ENTRIES 5
+/* How many times as often an inner loop must repeat to be the step. */
+#define WAITING_REPEATS 8
+#define LAYER_LIMIT 200
 
 /* A stack, and each time that the calls went into it from outside. */
 struct candidate {
@@ -142,17 +145,30 @@ static void vote(struct map *votes, const struct search *search, const struct ca
 static bool is_better(const struct map *votes, const struct search *search,
 		      const struct candidate *a, const struct candidate *b)
 {
-	return (COMPARE(votes_for(votes, search, a), votes_for(votes, search, b))
+	return (COMPARE(depth_of(search, b), depth_of(search, a)) ?: COMPARE(votes_for(votes, search, a), votes_for(votes, search, b))
 			?: COMPARE(catalog_top(search->catalog, b->stack)->line,
 				   catalog_top(search->catalog, a->stack)->line)) > 0;
 }
 
-/* Of the outermost lines that repeat regularly, one that keeps the pace of most of the others. */
+/* Of the outermost lines that repeat regularly and this often, one that keeps the others' pace. */
+static struct candidate *outermost(struct search *search, const struct map *votes, size_t least,
+				   size_t most)
+{
+	struct candidate *best = NULL;
+
+	vec_foreach(candidate, &search->candidates)
+		if (candidate->is_regular && candidate->entries.count >= least &&
+		    candidate->entries.count <= most &&
+		    (!best || is_better(votes, search, candidate, best)))
+			best = candidate;
+	return best;
+}
+
 static struct candidate *find_any_loop(struct search *search, const struct visit *visits,
 				       size_t count)
 {
 	int64_t span_ns = visits[count - 1].time_ns - visits[0].time_ns;
-	uint32_t last = 0, least_depth = UINT32_MAX;
+	uint32_t last = 0;
 	struct map votes = {0};
 
 	clear(search);
@@ -183,16 +199,18 @@ static struct candidate *find_any_loop(struct search *search, const struct visit
 		candidate->is_regular |=
 			votes_for(&votes, search, candidate) >= 3 &&
 			*vec_last(&candidate->entries) - candidate->entries.items[0] > span_ns / 2;
-
-		if (candidate->is_regular)
-			least_depth = MIN(least_depth, depth_of(search, candidate));
 	}
 
-	struct candidate *best = NULL;
-	vec_foreach(candidate, &search->candidates)
-		if (candidate->is_regular && depth_of(search, candidate) == least_depth &&
-		    (!best || is_better(&votes, search, candidate, best)))
-			best = candidate;
+	struct candidate *best = outermost(search, &votes, 0, SIZE_MAX);
+	if (best) {
+		/* A loop within that is no walk through layers if it waits each time, or is very
+		 * long. */
+		size_t outer = best->entries.count;
+		size_t waits = visits[count - 1].before.waits - visits[0].before.waits;
+
+		best = outermost(search, &votes, WAITING_REPEATS * outer, waits + 2)
+			       ?: outermost(search, &votes, LAYER_LIMIT * outer, SIZE_MAX) ?: best;
+	}
 	map_free(&votes);
 	return best;
 }

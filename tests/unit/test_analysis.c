@@ -161,6 +161,35 @@ Test(analysis, training_steps_come_before_a_longer_validation_loop)
 	cr_assert_eq(report->steps->count, 9);
 }
 
+Test(analysis, an_inner_loop_is_the_step_if_it_waits_and_not_if_it_walks_layers)
+{
+	for (int waits = 0; waits < 2; waits++) {
+		AUTO(timeline_free) struct timeline *timeline = timeline_new(0);
+
+		for (int outer = 0; outer < 10; outer++) {
+			timeline_launch(timeline, LINE(1), 1, MICROSECOND);
+			for (int inner = 0; inner < 24; inner++) {
+				timeline_compute(timeline, LINE(2), MILLISECOND);
+				timeline_launch(timeline,
+						timeline_call(timeline, LINE(2), "a.py", "first"),
+						1, MICROSECOND);
+				timeline_launch(timeline,
+						timeline_call(timeline, LINE(2), "a.py", "second"),
+						1, MICROSECOND);
+				if (waits)
+					timeline_sync(
+						timeline,
+						timeline_call(timeline, LINE(2), "a.py", "third"),
+						1);
+			}
+			timeline_sync(timeline, LINE(3), 1);
+		}
+
+		AUTO(report_free) Gpusampd__Report *report = finish(timeline);
+		NEAR(report->steps->count, waits ? 239 : 9, 1);
+	}
+}
+
 Test(analysis, a_program_with_no_loop_has_no_steps_and_says_so)
 {
 	AUTO(timeline_free) struct timeline *timeline = timeline_new(0);
