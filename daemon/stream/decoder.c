@@ -9,6 +9,7 @@
 #include "proto/messages.h"
 
 #define CHANNEL_LIMIT 1024
+#define ARENA_BLOCK_BYTES (64 << 10)
 
 enum id_kind {
 	ID_STRING,
@@ -24,6 +25,14 @@ struct channel {
 	uint32_t number;
 	struct sink *sink;
 	VEC(uint32_t) ids[ID_KINDS]; /* the catalog's id for each of the stream's */
+};
+
+/* Memory for one unpacked record. A summary has thousands of small rows, and malloc() would be
+ * slow. */
+struct arena {
+	VEC(uint8_t *) blocks;
+	uint8_t *next;
+	size_t left_bytes;
 };
 
 struct decoder {
@@ -312,15 +321,42 @@ static int take_record(struct decoder *decoder, Gpusampd__Record *record, struct
 	}
 }
 
+static void *arena_take(void *context, size_t size_bytes)
+{
+	struct arena *arena = context;
+
+	size_bytes = (size_bytes + 7) & ~(size_t)7;
+	if (size_bytes > arena->left_bytes || !arena->next) {
+		arena->left_bytes = MAX(size_bytes, ARENA_BLOCK_BYTES);
+		arena->next = xrealloc(NULL, 1, arena->left_bytes);
+		vec_push(&arena->blocks, arena->next);
+	}
+	arena->left_bytes -= size_bytes;
+	arena->next += size_bytes;
+	return arena->next - size_bytes;
+}
+
+static void arena_keep(UNUSED void *context, UNUSED void *pointer)
+{
+}
+
+static void arena_free(struct arena *arena)
+{
+	vec_foreach(block, &arena->blocks)
+		free(*block);
+	vec_free(&arena->blocks);
+}
+
 static int decode_record(struct decoder *decoder, const uint8_t *bytes, size_t size_bytes,
 			 struct error *err)
 {
-	Gpusampd__Record *record = gpusampd__record__unpack(NULL, size_bytes, bytes);
+	__attribute__((cleanup(arena_free))) struct arena arena = {0};
+	ProtobufCAllocator allocator = {arena_take, arena_keep, &arena};
+	Gpusampd__Record *record = gpusampd__record__unpack(&allocator, size_bytes, bytes);
 	if (!record)
 		return damaged(err, "a record is not valid protobuf");
 
 	int rc = take_record(decoder, record, err);
-	gpusampd__record__free_unpacked(record, NULL);
 	if (rc == 0 && decoder->saw_undefined_id)
 		return damaged(err, "a record uses an id that was never defined");
 	return rc;
