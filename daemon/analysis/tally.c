@@ -3,25 +3,21 @@
 
 #include "daemon/base/clock.h"
 #include "daemon/base/khash.h"
-#include "daemon/base/map.h"
 
 #define MOMENT_LIMIT 1024
 
 static inline khint_t hash_key(struct row_key key)
 {
-	/* The three products are independent, so they run side by side. */
-	uint64_t hash = map_key(key.fields[0], key.fields[1]) * 0x9e3779b97f4a7c15ULL +
-			map_key(key.fields[2], key.fields[3]) * 0xc2b2ae3d27d4eb4fULL +
-			map_key(key.fields[4], key.table) * 0xd6e8feb86659fd93ULL;
+	uint64_t hash = key.table;
 
+	for (size_t i = 0; i < ARRAY_SIZE(key.fields); i++)
+		hash = (hash + key.fields[i]) * 0x9e3779b97f4a7c15ULL;
 	return hash >> 32;
 }
 
 static inline bool same_key(struct row_key a, struct row_key b)
 {
-	return a.fields[1] == b.fields[1] && a.fields[0] == b.fields[0] && a.table == b.table &&
-	       a.fields[2] == b.fields[2] && a.fields[3] == b.fields[3] &&
-	       a.fields[4] == b.fields[4];
+	return memcmp(&a, &b, sizeof(a)) == 0;
 }
 
 // NOLINTNEXTLINE(clang-analyzer-*)
