@@ -22,3 +22,5 @@ bench-ranks: all venv build/tests/service/stream_pb2.py ## time a report over 1,
 
 bench-soak: all venv simgpu-12 build/tests/service/stream_pb2.py ## strain the service for 20 minutes (root; ARGS='--minutes N')
 	$(Q)PYTHONPATH=tests/e2e $(VENV)/bin/python tests/bench/soak.py $(ARGS)
+
+include tests/bench/pipeline.mk
