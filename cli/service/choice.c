@@ -25,6 +25,8 @@ uint32_t summary_process(const Gpusampd__Summary *summary)
 {
 	if (summary->n_processes)
 		return summary->processes[0]->process;
+	if (summary->n_costs)
+		return summary->costs[0]->process;
 	return summary->n_losses ? summary->losses[0]->process : 0;
 }
 

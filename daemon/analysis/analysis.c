@@ -405,8 +405,8 @@ void analysis_finish(struct analysis *analysis)
 	for (uint32_t process = 1; process < scope->processes.count; process++)
 		set_coverage(analysis, process, LEVEL_NONE, 0);
 
-	/* Losses are counted as they come, which can be after the window has closed. */
-	if (scope->tally->sum.n_losses) {
+	/* These are counted as they come, which can be after the window has closed. */
+	if (scope->tally->sum.n_losses || scope->tally->sum.n_costs) {
 		scope->tally->sum.start_ns = scope->tally->sum.end_ns = analysis->now_ns;
 		scope->client->summary(scope->client, &scope->tally->sum);
 		tally_clear(scope->tally);

@@ -358,6 +358,7 @@ static uint8_t known_type(const struct event *event)
 		[EVENT_SAMPLE] = {HOST_EXITED, HOST_OFF_CPU},
 		[EVENT_COVERAGE] = {LEVELS, LEVEL_CPU_ONLY},
 		[EVENT_LOSS] = {LOSS_TYPES, LOSS_INVALID},
+		[EVENT_COST] = {COST_METHODS, COST_COUNTED},
 	};
 
 	return event->type < types[event->kind].count ? event->type : types[event->kind].otherwise;
@@ -391,6 +392,12 @@ void order_put(struct order *order, const struct event *from)
 		scope_count_loss(order->scope, event.owner, event.type, event.amount);
 		if (event.type == LOSS_AGENT || event.type == LOSS_CUPTI)
 			order->loss_ns = MAX(order->loss_ns, event.start_ns - OVERTAKEN_NS);
+	} else if (event.kind == EVENT_COST) {
+		Gpusampd__Cost *row =
+			tally_row(order->scope->tally, costs, event.owner, event.type);
+
+		row->elapsed_ns += event.end_ns - event.start_ns;
+		row->cost_ns += (int64_t)event.amount;
 	} else if (event.kind == EVENT_OPERATION || event.kind == EVENT_LINK) {
 		if (!join_to_call(order, &event))
 			vec_push(&order->loose, event);

@@ -107,6 +107,14 @@ const struct link_status *translator_status(const struct translator *translator)
 	return &translator->status;
 }
 
+int translator_function(const struct translator *translator, uint32_t name)
+{
+	for (size_t row = 0; name && row < ARRAY_SIZE(functions); row++)
+		if (translator->functions[row].name == name)
+			return (int)row;
+	return -1;
+}
+
 int64_t translator_latest_ns(const struct translator *translator)
 {
 	return translator->latest_ns;
@@ -462,10 +470,17 @@ static bool deliver_call(struct translator *translator, const struct record_call
 	    call->function >= ARRAY_SIZE(functions))
 		return false;
 
+	if (translator->closed_ns && event.start_ns >= translator->closed_ns) {
+		if (translator->options.beats) {
+			describe_call(translator, call, &event);
+			sink_put(translator->options.beats, &event);
+		}
+		return true;
+	}
+
 	uint64_t *last_start_ns = map_at(&translator->last_starts, event.owner);
 
 	if (!translator->opened_ns || event.start_ns < translator->opened_ns ||
-	    (translator->closed_ns && event.start_ns >= translator->closed_ns) ||
 	    *last_start_ns == (uint64_t)event.start_ns)
 		return true;
 	if (translator->closed_ns && end_ns >= translator->closed_ns) {

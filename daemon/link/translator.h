@@ -12,6 +12,7 @@ struct translator_options {
 	struct catalog *catalog;
 	uint32_t process;
 	struct sink *sink;
+	struct sink *beats;	 /* for calls between windows; may be NULL */
 	uint32_t owner;		 /* records count from the greeting that bears this */
 	int64_t clock_offset_ns; /* how far the job's CLOCK_MONOTONIC is ahead of ours */
 
@@ -47,6 +48,9 @@ void translator_lose(struct translator *translator, enum loss_type type, uint64_
 void translator_report_losses(struct translator *translator);
 
 const struct link_status *translator_status(const struct translator *translator);
+
+/* The row of calls.def that a delivered call with this @name came from, or -1. */
+int translator_function(const struct translator *translator, uint32_t name);
 
 /* The latest time at which a record shows the job alive. */
 int64_t translator_latest_ns(const struct translator *translator);

@@ -52,6 +52,11 @@ enum event_kind {
 	/* A step of thread @owner, from start to end, as the program itself marked it. */
 	EVENT_STEP,
 	/*
+	 * From start to end, recording is estimated to have cost process @owner @amount ns. That is
+	 * signed, since it also corrects earlier estimates. @type is a cost_method.
+	 */
+	EVENT_COST,
+	/*
 	 * Everything that began on the host before @start_ns has been delivered. The operations,
 	 * links and overheads of those calls may still follow.
 	 */
@@ -129,6 +134,12 @@ enum loss_type {
 	LOSS_TYPES
 };
 
+enum cost_method {
+	COST_COUNTED, /* from counts of ticks, switches, probe hits and calls; without CUPTI's */
+	COST_PACED,   /* from the job's pace inside and outside windows */
+	COST_METHODS
+};
+
 enum event_flag {
 	/* Calls. */
 	FLAG_SYNCHRONOUS = 1 << 0,    /* a copy call without "Async" in its name */
@@ -184,7 +195,7 @@ static inline int event_owner_is_thread(enum event_kind kind)
 static inline int event_has_duration(enum event_kind kind)
 {
 	return kind == EVENT_CALL || kind == EVENT_OPERATION || kind == EVENT_OVERHEAD ||
-	       kind == EVENT_STEP;
+	       kind == EVENT_STEP || kind == EVENT_COST;
 }
 
 /* The level as reports name it, such as "no-ebpf". */
