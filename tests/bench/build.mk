@@ -23,4 +23,14 @@ bench-ranks: all venv build/tests/service/stream_pb2.py ## time a report over 1,
 bench-soak: all venv simgpu-12 build/tests/service/stream_pb2.py ## strain the service for 20 minutes (root; ARGS='--minutes N')
 	$(Q)PYTHONPATH=tests/e2e $(VENV)/bin/python tests/bench/soak.py $(ARGS)
 
+.PHONY: bench-slowdown venv-profilers
+
+BENCH_RUN = PYTHONPATH=tests/e2e:tests/simgpu $(VENV)/bin/python
+
+venv-profilers: venv
+	@setup/profilers.sh build/venv-profilers $(VENV)
+
+bench-slowdown: all venv-profilers simgpu-12 build/tests/service/stream_pb2.py ## slowdown beside other profilers, in 12 minutes (root; ARGS=--help)
+	$(Q)$(BENCH_RUN) tests/bench/slowdown.py $(ARGS)
+
 include tests/bench/pipeline.mk

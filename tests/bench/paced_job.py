@@ -1,0 +1,136 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Runs a workload as a job that keeps count of its pace, or as that job's twin.
+
+A shared machine's speed drifts by more than the effects to be measured. So the job regularly hands
+its core to the twin, an identical process that nothing profiles, which says how long a step takes
+just then. The job keeps nine tenths of the time, so that to a profiler it is nearly always running.
+
+Between two turns the job takes a line from its input, calls that method of `Job`, and prints
+"answer" and the result as JSON.
+"""
+
+import argparse
+import json
+import os
+import select
+import statistics
+import struct
+import sys
+import time
+from typing import Any
+
+import torch
+import workloads
+
+TWIN_TURN_NS = 3_000_000
+JOB_TURNS_PER_TWIN_TURN = 9
+WARM_UP_STEPS = 5
+TIMES = struct.Struct("dq")  # the twin's median step, and its whole turn
+
+
+def answer(value: object) -> None:
+    print("answer", json.dumps(value), flush=True)
+
+
+def be_twin(step: workloads.Step, asked: int, told: int) -> None:
+    while os.read(asked, 1):
+        times = [time.monotonic_ns()]
+        while times[-1] - times[0] < TWIN_TURN_NS:
+            step()
+            times.append(time.monotonic_ns())
+        median_ns = statistics.median(end - start for start, end in zip(times, times[1:]))
+        os.write(told, TIMES.pack(median_ns, times[-1] - times[0]))
+
+
+class Job:
+    def __init__(self, step: workloads.Step, ask: int, hear: int) -> None:
+        self.step, self.ask, self.hear = step, ask, hear
+        self.steps = self.lent_ns = 0
+        self.usual_ns = 0.0
+        self.is_resting = True
+        self.profiler: Any = None
+
+    def run(self) -> None:
+        while True:
+            if not self.is_resting:
+                self.take_turns()
+            if self.is_resting or select.select([sys.stdin], [], [], 0)[0]:
+                if not (line := sys.stdin.readline()):
+                    return
+                answer(getattr(self, line.strip())())
+
+    def take_turns(self) -> None:
+        os.write(self.ask, b"?")
+        step_ns, turn_ns = TIMES.unpack(os.read(self.hear, TIMES.size))
+        self.lent_ns += turn_ns
+        end_ns = time.monotonic_ns() + JOB_TURNS_PER_TWIN_TURN * max(TWIN_TURN_NS, step_ns)
+        while time.monotonic_ns() < end_ns:
+            self.step()
+            self.steps += 1
+            self.usual_ns += step_ns
+
+    def work(self) -> None:
+        self.is_resting = False
+
+    def rest(self) -> None:
+        self.is_resting = True
+
+    def counters(self) -> dict[str, float]:
+        return {
+            "steps": self.steps,
+            "wall_ns": time.monotonic_ns() - self.lent_ns,
+            "cpu_ns": time.process_time_ns(),
+            "usual_ns": self.usual_ns,
+        }
+
+    def start_line_profiler(self) -> None:
+        from line_profiler import LineProfiler
+
+        # Only the program's own functions, as if they had the decorator.
+        self.profiler = LineProfiler(self.step)
+        self.profiler.add_module(workloads)
+        self.profiler.enable_by_count()
+
+    def stop_line_profiler(self) -> int:
+        """Returns the number of lines that it saw run."""
+        self.profiler.disable_by_count()
+        timings = self.profiler.get_stats().timings
+        return sum(hits for lines in timings.values() for _, hits, _ in lines)
+
+    def start_torch_profiler(self) -> None:
+        self.profiler = torch.profiler.profile(with_stack=True)
+        self.profiler.start()
+
+    def stop_torch_profiler(self) -> bool:
+        """Returns whether it saw both the device and Python's frames."""
+        self.profiler.stop()
+        events = self.profiler.profiler.kineto_results.events()
+        self.profiler = None
+        return any(e.device_type() == torch.autograd.DeviceType.CUDA for e in events) and any(
+            "workloads.py" in e.name() or "workloads.py" in "".join(e.stack()) for e in events
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("role", choices=["job", "twin", "alone", "once"])
+    parser.add_argument("workload")
+    parser.add_argument("pipes", type=int, nargs="*", help="for the question, and for the reply")
+    arguments = parser.parse_args()
+
+    step = getattr(workloads, arguments.workload)()
+    for _ in range(WARM_UP_STEPS):
+        start_ns = time.monotonic_ns()
+        step()
+    answer({"pid": os.getpid(), "last_step": [start_ns, time.monotonic_ns()]})
+
+    if arguments.role == "job":
+        Job(step, *arguments.pipes).run()
+    elif arguments.role == "twin":
+        be_twin(step, *arguments.pipes)
+    while arguments.role == "alone":
+        step()
+
+
+if __name__ == "__main__":
+    main()
