@@ -3,10 +3,10 @@
 
 A shared machine's speed drifts by more than the effects to be measured. So the job regularly hands
 its core to the twin, an identical process that nothing profiles, which says how long a step takes
-just then. The job keeps nine tenths of the time, so that to a profiler it is nearly always running.
+just then.
 
-Between two turns the job takes a line from its input, calls that method of `Job`, and prints
-"answer" and the result as JSON.
+Between two turns the job reads a line, which names a method of `Job` and any numbers to pass to it,
+and prints "answer" and the result as JSON.
 """
 
 import argparse
@@ -22,8 +22,7 @@ from typing import Any
 import torch
 import workloads
 
-TWIN_TURN_NS = 3_000_000
-JOB_TURNS_PER_TWIN_TURN = 9
+TWIN_TURN_NS = 6_000_000
 WARM_UP_STEPS = 5
 TIMES = struct.Struct("dq")  # the twin's median step, and its whole turn
 
@@ -38,7 +37,9 @@ def be_twin(step: workloads.Step, asked: int, told: int) -> None:
         while times[-1] - times[0] < TWIN_TURN_NS:
             step()
             times.append(time.monotonic_ns())
-        median_ns = statistics.median(end - start for start, end in zip(times, times[1:]))
+        # The first half of a turn warms the caches.
+        steps_ns = [end - start for start, end in zip(times, times[1:])]
+        median_ns = statistics.median(steps_ns[len(steps_ns) // 2 :])
         os.write(told, TIMES.pack(median_ns, times[-1] - times[0]))
 
 
@@ -47,33 +48,31 @@ class Job:
         self.step, self.ask, self.hear = step, ask, hear
         self.steps = self.lent_ns = 0
         self.usual_ns = 0.0
-        self.is_resting = True
+        self.share = 0.0
         self.profiler: Any = None
 
     def run(self) -> None:
         while True:
-            if not self.is_resting:
+            if self.share:
                 self.take_turns()
-            if self.is_resting or select.select([sys.stdin], [], [], 0)[0]:
-                if not (line := sys.stdin.readline()):
+            if not self.share or select.select([sys.stdin], [], [], 0)[0]:
+                if not (words := sys.stdin.readline().split()):
                     return
-                answer(getattr(self, line.strip())())
+                answer(getattr(self, words[0])(*map(float, words[1:])))
 
     def take_turns(self) -> None:
         os.write(self.ask, b"?")
         step_ns, turn_ns = TIMES.unpack(os.read(self.hear, TIMES.size))
         self.lent_ns += turn_ns
-        end_ns = time.monotonic_ns() + JOB_TURNS_PER_TWIN_TURN * max(TWIN_TURN_NS, step_ns)
+        end_ns = time.monotonic_ns() + turn_ns * self.share / (1 - self.share)
         while time.monotonic_ns() < end_ns:
             self.step()
             self.steps += 1
             self.usual_ns += step_ns
 
-    def work(self) -> None:
-        self.is_resting = False
-
-    def rest(self) -> None:
-        self.is_resting = True
+    def work(self, share: float) -> None:
+        """Takes this share of the time from now on. At 0, the twin rests too."""
+        self.share = share
 
     def counters(self) -> dict[str, float]:
         return {

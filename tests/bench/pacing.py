@@ -18,6 +18,8 @@ PACED_JOB = Path(__file__).resolve().with_name("paced_job.py")
 PROFILERS = ROOT / "build/venv-profilers/bin"
 CPUS = os.sched_getaffinity(0)
 JOB_CPU = max(CPUS)
+# Short turns follow the machine's speed best.
+USUAL_SHARE = 2 / 3
 
 
 class Period(NamedTuple):
@@ -46,6 +48,9 @@ class PacedJob(Job):
         self.say(method)
         return read_answer(self)
 
+    def work(self, share: float = USUAL_SHARE) -> None:
+        self.ask(f"work {share}")
+
     def free_other_threads(self) -> None:
         """Only the main thread must share the twin's core, but new threads inherit that."""
         for tid in map(int, os.listdir(f"/proc/{self.python_pid}/task")):
@@ -62,12 +67,12 @@ class PacedJob(Job):
 
     def suspend(self) -> None:
         """Leaves the machine and the twin to another job."""
-        self.ask("rest")
+        self.work(0)
         os.killpg(self.pid, signal.SIGSTOP)
 
     def resume(self) -> None:
         os.killpg(self.pid, signal.SIGCONT)
-        self.ask("work")
+        self.work()
 
 
 class Track:
@@ -86,7 +91,7 @@ class Track:
         twin.ready()
         self.job.ready()
         self.calls_per_step = self.count_calls()
-        self.job.ask("work")
+        self.job.work()
 
     def start(
         self,
@@ -99,7 +104,7 @@ class Track:
         return PacedJob(command, env=env, pass_fds=pipes, cwd=self.folder)
 
     def count_calls(self) -> int:
-        """The calls of one step that launch, copy or wait. The log is costly, so this runs apart."""
+        """One step's calls that launch, copy or wait. The log is costly, so this runs apart."""
         log = self.folder / f"{self.workload}.truth"
         with self.start("once", SIMGPU_LOG=log) as job:
             start_ns, end_ns = read_answer(job)["last_step"]

@@ -135,7 +135,7 @@ def job_under_scalene(track: Track) -> Iterator[PacedJob]:
     program = ["-m", "scalene", "run", "--outfile", output, PACED_JOB, "---"]
     with track.start("job", track.pipes, program) as job:
         job.ready()
-        job.ask("work")
+        job.work()
         yield job
         job.process.communicate(timeout=DEADLINE_S)
     files = json.loads(output.read_text())["files"]

@@ -32,6 +32,11 @@ LEAST_CALLS_PER_S = 30_000
 PERIOD_S = 0.5
 SETTLE_S = 0.05
 FEWEST_PERIODS = 4
+# A profiler that keeps to a budget alternates windows with pauses of up to several seconds. It
+# also earns its budget by the clock, so the twin may have little of the time.
+BUDGETED_PERIOD_S, BUDGETED_SHARE = 5, 0.9
+
+Profiler = Callable[[Track], AbstractContextManager[profilers.Running]]
 
 
 @dataclass
@@ -50,22 +55,22 @@ class Cell:
     def slowdown(self) -> Change:
         return self.change(lambda period: period.wall_ns / period.usual_ns)
 
-
-def rounds(duration_s: float) -> Iterator[None]:
-    end_s = time.monotonic() + duration_s
-    yield from [None] * FEWEST_PERIODS
-    while time.monotonic() < end_s:
-        yield
+    def rounds(self, limit_s: float) -> Iterator[None]:
+        """Goes on until the time is up, or the slowdown is known to 0.1% or a tenth of itself."""
+        end_s = time.monotonic() + limit_s
+        yield from [None] * FEWEST_PERIODS
+        while time.monotonic() < end_s:
+            slowdown = self.slowdown
+            if slowdown.high - slowdown.value < max(0.001, slowdown.value / 10):
+                return
+            yield
 
 
 def alternate(
-    profiler: Callable[[Track], AbstractContextManager[profilers.Running]],
-    track: Track,
-    duration_s: float,
-    on_s: float = PERIOD_S,
+    profiler: Profiler, track: Track, limit_s: float, on_s: float = PERIOD_S, offs: int = 1
 ) -> Cell:
     cell = Cell()
-    for _ in rounds(duration_s):
+    for _ in cell.rounds(limit_s):
         with profiler(track) as running:
             start_ns, start_cpu_ns = time.monotonic_ns(), running.pid and cpu_ns(running.pid)
             cell.on.append(track.job.time(on_s))
@@ -75,32 +80,31 @@ def alternate(
         if running.report:
             cell.reports.append(running.report)
         time.sleep(SETTLE_S)
-        cell.off += [track.job.time(PERIOD_S) for _ in range(1 if on_s == PERIOD_S else 3)]
+        cell.off += [track.job.time(PERIOD_S) for _ in range(offs)]
     return cell
 
 
-def alternate_slowly(
-    profiler: Callable[[Track], AbstractContextManager[profilers.Running]],
-    track: Track,
-    duration_s: float,
-) -> Cell:
-    """For a profiler that pauses to keep to a budget: a period must span windows and pauses."""
-    return alternate(profiler, track, 0, on_s=duration_s / 2)
+def alternate_slowly(profiler: Profiler, track: Track, limit_s: float) -> Cell:
+    track.job.work(BUDGETED_SHARE)
+    cell = alternate(profiler, track, 2 * limit_s, on_s=BUDGETED_PERIOD_S, offs=4)
+    track.job.work()
+    return cell
 
 
-def before_and_after(track: Track, duration_s: float) -> Cell:
+def before_and_after(track: Track, limit_s: float) -> Cell:
     """The job must not have been profiled yet."""
-    before = [track.job.time(PERIOD_S) for _ in rounds(duration_s / 2)]
+    periods = range(max(FEWEST_PERIODS, int(limit_s / 2 / PERIOD_S)))
+    before = [track.job.time(PERIOD_S) for _ in periods]
     with profilers.attach(track):
         time.sleep(1)
-    return Cell(off=before, on=[track.job.time(PERIOD_S) for _ in before])
+    return Cell(off=before, on=[track.job.time(PERIOD_S) for _ in periods])
 
 
-def beside_scalene(track: Track, duration_s: float) -> Cell:
+def beside_scalene(track: Track, limit_s: float) -> Cell:
     cell = Cell()
     track.job.suspend()
     with profilers.job_under_scalene(track) as job:
-        for _ in rounds(duration_s):
+        for _ in cell.rounds(limit_s):
             cell.on.append(job.time(PERIOD_S))
             job.suspend()
             track.job.resume()
@@ -111,7 +115,7 @@ def beside_scalene(track: Track, duration_s: float) -> Cell:
     return cell
 
 
-def with_options(profiler: Callable[..., Any], *options: str) -> Callable[[Track], Any]:
+def with_options(profiler: Callable[..., Any], *options: str) -> Profiler:
     return lambda track: profiler(track, *options)
 
 
@@ -193,7 +197,7 @@ def print_ranking(cells: dict[str, Cell]) -> None:
     print(f"\nBelow each of the {len(costly)} peers that are measurably above zero: {verdict}.")
 
 
-def run_workload(workload: str, tools: list[str], duration_s: float) -> None:
+def run_workload(workload: str, tools: list[str], limit_s: float) -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         track = Track(stack, workload, folder)
@@ -212,7 +216,7 @@ def run_workload(workload: str, tools: list[str], duration_s: float) -> None:
         )
         cells = {}
         for tool in tools:
-            cells[tool] = TOOLS[tool].measure(track, duration_s)
+            cells[tool] = TOOLS[tool].measure(track, limit_s)
             print_cell(workload, tool, cells[tool])
         if workload == "launch":
             print_ranking(cells)
@@ -227,8 +231,8 @@ def main() -> None:
     parser.add_argument(
         "--seconds",
         type=float,
-        default=10,
-        help="for each tool on each workload; governed and service take three times as long",
+        default=16,
+        help="the time limit for each tool on each workload, and half that of governed and service",
     )
     arguments = parser.parse_args()
     if os.geteuid() != 0:
