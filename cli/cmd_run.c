@@ -76,8 +76,9 @@ static int run(int argc, char **argv)
 		return command_misuse(
 			&run_command,
 			"run needs a command, as in 'gpusampd run -- python train.py'");
-	if (options.standby && (options.output || options.duration_ns || options.delay_ns ||
-				options.no_inject || options.no_ebpf || options.show.json))
+	if (options.standby &&
+	    (options.output || options.duration_ns || options.delay_ns || options.max_overhead ||
+	     options.no_inject || options.no_ebpf || options.show.json))
 		return command_misuse(&run_command, "--standby records nothing, so give the other "
 						    "options to the later 'gpusampd attach'");
 	return launch_command(&options, argv + optind);

@@ -153,11 +153,19 @@ function showFindings() {
     rest.length > 0 && el("details", {}, el("summary", {}, `${rest.length} more`), rest));
 }
 
+function describeOverhead(overhead) {
+  const inside = report.covered_ns < report.duration_ns * 0.99 && overhead.covered_share >= 0.01;
+  return `Overhead: ${overhead.share < 0.001 ? "under 0.1%" : `about ${share(overhead.share, 1)}`}` +
+    (inside ? `, and up to ${share(overhead.covered_share, 1)} in the recorded part` : "") +
+    (overhead.method === "counted" && report.devices?.length ? ", not counting CUPTI's own." : ".");
+}
+
 function showNotes() {
   const notes = [
     report.covered_ns < report.duration_ns * 0.99 &&
       `Only ${share(report.covered_ns, report.duration_ns)} of the window was recorded. ` +
       "Times are for that part, and so are the shares.",
+    report.overhead && describeOverhead(report.overhead),
     report.blocked_ns === 0 && "The host never waited for the GPU.",
     report.if_all_removed && "Removing every wait would save about " +
       `${share(report.if_all_removed.estimated_saving_ns, processNs)} of the time.`,

@@ -7,12 +7,14 @@
 #include "cli/record/marks.h"
 #include "cli/record/output.h"
 #include "daemon/base/units.h"
+#include "daemon/session/session.h"
 
 enum {
 	OPTION_DURATION = 'd',
 	OPTION_HELP = 'h',
 	OPTION_OUTPUT = 'o',
 	OPTION_DELAY = 256,
+	OPTION_MAX_OVERHEAD,
 	OPTION_NO_INJECT,
 	OPTION_NO_EBPF,
 	OPTION_STANDBY,
@@ -23,6 +25,7 @@ static const struct option long_options[] = {
 	{"duration", required_argument, NULL, OPTION_DURATION},
 	{"delay", required_argument, NULL, OPTION_DELAY},
 	{"output", required_argument, NULL, OPTION_OUTPUT},
+	{"max-overhead", required_argument, NULL, OPTION_MAX_OVERHEAD},
 	{"no-inject", no_argument, NULL, OPTION_NO_INJECT},
 	{"no-ebpf", no_argument, NULL, OPTION_NO_EBPF},
 	{"standby", no_argument, NULL, OPTION_STANDBY},
@@ -52,6 +55,11 @@ static int take_option(struct record_options *options, int option, struct error 
 	case OPTION_OUTPUT:
 		options->output = optarg;
 		return output_check_pattern(optarg, err) < 0 ? -EINVAL : 1;
+	case OPTION_MAX_OVERHEAD:
+		if (session_parse_overhead(optarg, &options->max_overhead) < 0)
+			return error_say(err, -EINVAL, "--max-overhead takes %s, not '%s'",
+					 SESSION_OVERHEAD_SYNTAX, optarg);
+		return 1;
 	case OPTION_NO_INJECT:
 		options->no_inject = true;
 		return 1;
@@ -92,6 +100,9 @@ int record_options_parse(struct record_options *options, const struct command *c
 	if (options->marks_fd && (takes_command || options->duration_ns || options->delay_ns))
 		return command_misuse(command, "--marks-fd is an option of attach, and takes the "
 					       "place of --duration and --delay");
+	if (options->marks_fd && options->max_overhead)
+		return command_misuse(command, "--marks-fd records all that the job marks, so "
+					       "leave out --max-overhead");
 	return 0;
 }
 

@@ -15,7 +15,8 @@ struct record_options {
 	const char *output;
 	int64_t duration_ns; /* 0 for no limit */
 	int64_t delay_ns;
-	int marks_fd; /* see marks.h; 0 for none */
+	double max_overhead; /* 0.01 for 1%; 0 for no limit */
+	int marks_fd;	     /* see marks.h; 0 for none */
 	bool no_inject;
 	bool no_ebpf;
 	bool standby;
@@ -28,6 +29,8 @@ struct record_options {
 	"  --delay TIME       wait this long before recording (default: 0)\n" \
 	"  --output FILE      also save a recording; - is the standard output, and %h, %p, %r and\n" \
 	"                     %j stand for the host, the PID, the rank and the Slurm job\n" \
+	"  --max-overhead PERCENT\n" \
+	"                     slow the job by no more than this, by recording it in windows\n" \
 	"  --no-inject        load nothing into the job, and measure only syncs and copies\n" \
 	"  --no-ebpf          poll the job's threads instead of using eBPF\n" \
 	SHOW_HELP

@@ -96,6 +96,7 @@ int record_start(const struct record_options *options, const pid_t *pids, size_t
 		.rules = &options->show.rules,
 		.delay_ns = options->delay_ns,
 		.duration_ns = options->duration_ns,
+		.max_overhead = options->max_overhead,
 		.no_inject = options->no_inject,
 		.no_ebpf = options->no_ebpf,
 		.launched = launched,

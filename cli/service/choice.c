@@ -35,5 +35,8 @@ bool summary_is_full(const Gpusampd__Summary *summary)
 	rows_foreach(row, summary, processes)
 		if (row->level >= GPUSAMPD__LEVEL__LEVEL_NO_EBPF)
 			return true;
+	rows_foreach(row, summary, costs)
+		if (row->method == GPUSAMPD__COST_METHOD__COST_PACED)
+			return true;
 	return summary->n_devices;
 }

@@ -70,8 +70,9 @@ static void end_channel(struct decoder_client *client, UNUSED struct sink *sink,
 int remote_start(const struct session_options *options, struct remote **ret_remote,
 		 struct error *err)
 {
-	AUTO_FREE char *line = xasprintf("attach %" PRId64 " %" PRId64 " %d", options->delay_ns,
-					 options->duration_ns, !options->no_inject);
+	AUTO_FREE char *line =
+		xasprintf("attach %" PRId64 " %" PRId64 " %d %.0f", options->delay_ns,
+			  options->duration_ns, !options->no_inject, options->max_overhead * 1e6);
 
 	if (options->pid_count > CONTROL_PID_LIMIT)
 		return error_say(err, -E2BIG, "the service takes %d PIDs at most",

@@ -136,6 +136,29 @@ static void print_device(const struct page *page, const Gpusampd__DeviceReport *
 		  communication, units_time(device->idle_ns).text, unexplained);
 }
 
+static void print_cost(const struct page *page, const Gpusampd__Report *report)
+{
+	const Gpusampd__Overhead *overhead = report->overhead;
+	bool in_part = report->covered_ns < report->duration_ns * 0.99;
+	char inside[64] = "";
+
+	if (in_part)
+		page_paragraph(
+			page, 0,
+			"Only %s of the window was recorded. Times are for that part, and so are the shares.",
+			units_share(report->covered_ns, report->duration_ns).text);
+	if (!overhead)
+		return;
+
+	bool leaves_out_cupti = report->n_devices && !strcmp(overhead->method, "counted");
+
+	if (in_part && overhead->covered_share >= 0.01)
+		snprintf(inside, sizeof(inside), ", and up to %s in the recorded part",
+			 units_share(overhead->covered_share, 1).text);
+	page_paragraph(page, 0, "Overhead: %s%s%s.", units_rough_share(overhead->share, 1).text,
+		       inside, leaves_out_cupti ? ", not counting CUPTI's own" : "");
+}
+
 static void print_closing(const struct page *page, const Gpusampd__Report *report, size_t top)
 {
 	fputc('\n', page->out);
@@ -149,11 +172,7 @@ static void print_closing(const struct page *page, const Gpusampd__Report *repor
 			       units_rough_share(report->if_all_removed->estimated_saving_ns,
 						 process_time_ns(report))
 				       .text);
-	if (report->covered_ns < report->duration_ns * 0.99)
-		page_paragraph(
-			page, 0,
-			"Only %s of the window was recorded. Times are for that part, and so are the shares.",
-			units_share(report->covered_ns, report->duration_ns).text);
+	print_cost(page, report);
 	for (size_t i = 0; i < report->n_notes; i++)
 		page_paragraph(page, 0, "%s", report->notes[i]);
 	if (report->level_reason[0])

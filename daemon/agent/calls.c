@@ -31,6 +31,7 @@ struct sightings calls_seen;
 static __thread struct caller this_thread;
 static void *_Atomic subscriber;
 static bool enabled;
+static uint32_t listened; /* as given to calls_listen() */
 /* Exits go unseen while callbacks are off, so depths start again each time they are turned on. */
 static _Atomic uint32_t generation;
 /* When recording began, or 0. */
@@ -274,30 +275,48 @@ int calls_subscribe(void)
 	return 0;
 }
 
+static int switch_callback(const struct function *function, bool on)
+{
+	int result = cupti.cuptiEnableCallback(on, subscriber, function->domain, function->id);
+
+	if (function->per_thread_id)
+		cupti.cuptiEnableCallback(on, subscriber, function->domain,
+					  function->per_thread_id);
+	return result;
+}
+
 /* Returns the result for the first row. Others may be newer than this CUPTI. */
 static int switch_callbacks(bool on)
 {
-	int first_result = 0;
+	int result = switch_callback(&functions[0], on);
 
-	for (size_t row = 0; row < function_count; row++) {
-		const struct function *function = &functions[row];
-		int result =
-			cupti.cuptiEnableCallback(on, subscriber, function->domain, function->id);
-
-		if (row == 0)
-			first_result = result;
-		if (function->per_thread_id)
-			cupti.cuptiEnableCallback(on, subscriber, function->domain,
-						  function->per_thread_id);
-	}
+	for (size_t row = 1; row < function_count; row++)
+		switch_callback(&functions[row], on);
 	enabled = on;
-	return first_result;
+	return result;
+}
+
+void calls_listen(uint32_t beat)
+{
+	if (beat == listened || beat > function_count)
+		return;
+	if (listened) {
+		window_ns = 0;
+		switch_callback(&functions[listened - 1], false);
+	}
+	listened = beat;
+	if (beat) {
+		generation++;
+		calls_record(true);
+		switch_callback(&functions[beat - 1], true);
+	}
 }
 
 int calls_enable(void)
 {
 	if (enabled)
 		return 0;
+	calls_listen(0);
 	generation++;
 	capture_reset();
 	return switch_callbacks(true);
@@ -312,11 +331,13 @@ void calls_disable(void)
 void calls_unsubscribe(void)
 {
 	if (subscriber && !calls_seen.fatal) {
+		calls_listen(0);
 		calls_disable();
 		cupti.cuptiUnsubscribe(subscriber);
 	}
 	subscriber = NULL;
 	enabled = false;
+	listened = 0;
 }
 
 bool calls_subscribed(void)
@@ -380,6 +401,7 @@ void calls_forget(void)
 {
 	subscriber = NULL;
 	enabled = false;
+	listened = 0;
 	window_ns = 0;
 	finalise = FINALISE_OFF;
 	this_thread = (struct caller){0};

@@ -25,6 +25,9 @@ void calls_disable(void);
 void calls_unsubscribe(void);
 bool calls_subscribed(void);
 
+/* While the callbacks are disabled: records the calls of one row, given plus 1, or with 0 none. */
+void calls_listen(uint32_t beat);
+
 /* Starts or stops recording the calls that are enabled. Returns the time at which it did. */
 int64_t calls_record(bool on);
 

@@ -244,6 +244,7 @@ struct channel {
 	_Atomic uint32_t request; /* a futex */
 	_Atomic uint32_t owner;	  /* one more for each link */
 	_Atomic uint32_t heartbeat;
+	_Atomic uint32_t beat; /* the row of calls.def to time during a pause, plus 1; or 0 */
 	_Atomic int64_t poll_period_ns;
 
 	struct thread_slot slots[THREAD_SLOTS];

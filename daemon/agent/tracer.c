@@ -295,7 +295,8 @@ static void rest(enum agent_mode mode)
 		return;
 	if (mode == MODE_PAUSE) {
 		tracer.paused = true;
-		return calls_disable();
+		calls_disable();
+		return calls_listen(tracer.serving ? channel->beat : 0);
 	}
 	calls_enable();
 	enter(PHASE_LEAVING);

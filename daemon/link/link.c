@@ -238,6 +238,7 @@ static void take_over(struct link *link)
 		(struct ring_reader){channel->ring, RING_BYTES, channel->head & ~UINT64_C(7)};
 	channel->tail = link->reader.position;
 	channel->poll_period_ns = 0;
+	channel->beat = 0;
 	for (int i = 0; i < COUNTERS; i++)
 		link->counters[i] = channel->counters[i];
 	link->request = channel->request;
@@ -249,6 +250,7 @@ static void take_over(struct link *link)
 		.catalog = link->options.catalog,
 		.process = link->options.process,
 		.sink = link->options.sink,
+		.beats = link->options.beats,
 		.owner = ++channel->owner,
 		.clock_offset_ns = link->clock_offset_ns,
 		.find_thread = find_thread,
@@ -317,6 +319,12 @@ void link_request(struct link *link, enum link_mode mode)
 bool link_settled(const struct link *link)
 {
 	return link->answered || link_status(link)->state == LINK_EXITED;
+}
+
+void link_listen(struct link *link, uint32_t function)
+{
+	link->channel->beat = (uint32_t)(translator_function(link->translator, function) + 1);
+	wake_agent(link);
 }
 
 void link_poll_stacks(struct link *link, int64_t period_ns)
@@ -426,7 +434,7 @@ int64_t link_drain(struct link *link)
 	link->alive_ns = now_ns;
 	if (complete && answered && request == link->request)
 		link->answered = true;
-	if (!link->answered && !answered && (link->request & MODE_MASK) != MODE_TRACE &&
+	if (!link->answered && !answered && (link->request & MODE_MASK) == MODE_RELEASE &&
 	    now_ns - link->requested_ns > ANSWER_PATIENCE_NS)
 		stop_waiting(link);
 	if (link_status(link)->state != LINK_ACTIVE)

@@ -55,6 +55,7 @@ struct link_options {
 	struct catalog *catalog;
 	uint32_t process; /* in @catalog */
 	struct sink *sink;
+	struct sink *beats; /* for what link_listen() asks for; may be NULL */
 	/* Whether ptrace may be used, if the process has no agent yet. */
 	bool may_inject;
 	/* Optional. Called from link_drain() for every change of state, in order. */
@@ -84,8 +85,17 @@ DEFINE_AUTO(struct link, link_close)
  */
 void link_request(struct link *link, enum link_mode mode);
 
-/* Whether the last request has been carried out and drained, or the job is past answering. */
+/*
+ * Whether the last request has been carried out and drained, or the job has ended. A release is
+ * also settled once the job is past answering.
+ */
 bool link_settled(const struct link *link);
+
+/*
+ * Has the agent time one function during LINK_PAUSE, without CUPTI's activity records. @function
+ * is the name of a call that this link has delivered, or 0 for none.
+ */
+void link_listen(struct link *link, uint32_t function);
 
 /*
  * Has the agent sample its process's Python threads every @period_ns (0 stops it), in any mode: for

@@ -121,6 +121,7 @@ uint32_t figures_cause_of(const struct draft *draft, const Gpusampd__IdleTime *i
 void add_level(struct draft *draft);
 void add_steps(struct draft *draft);
 void add_processes(struct draft *draft);
+void add_overhead(struct draft *draft);
 void add_lines(struct draft *draft);
 void add_kernels(struct draft *draft);
 void add_operators(struct draft *draft);

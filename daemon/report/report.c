@@ -136,6 +136,7 @@ Gpusampd__Report *report_new(const struct catalog *catalog, const struct tally *
 	figures_collect(&draft);
 	add_totals(&draft);
 	add_processes(&draft);
+	add_overhead(&draft);
 	add_lines(&draft);
 	add_kernels(&draft);
 	add_operators(&draft);

@@ -32,7 +32,7 @@ struct ebpf {
 	int64_t drain_until_ns;
 	bool many_probes_a_link;
 	uint32_t last_serial;
-	size_t process_count;
+	size_t watched_count;
 	VEC(struct sampler_process *) slots;
 };
 
@@ -187,9 +187,39 @@ static int watch(struct ebpf *ebpf, struct sampler_process *process, uint64_t fl
 				   &watched, flags);
 }
 
-static void unwatch(struct ebpf *ebpf, const struct sampler_process *process)
+static int start_watching(struct ebpf *ebpf, struct sampler_process *process, struct error *err)
 {
+	int rc = ebpf->watched_count ? 0 : set_running(ebpf, true);
+
+	if (rc)
+		return explain(rc, "attach the eBPF sampler", err);
+
+	int64_t start_ns = monotonic_ns();
+
+	rc = watch(ebpf, process, BPF_NOEXIST);
+	if (rc) {
+		if (!ebpf->watched_count)
+			set_running(ebpf, false);
+		return error_set(err, rc, "cannot sample process %d", process->python.pid);
+	}
+	ebpf->watched_count++;
+	process->watched = true;
+	records_take_stock(process, start_ns);
+	return 0;
+}
+
+static void stop_watching(struct ebpf *ebpf, struct sampler_process *process)
+{
+	if (!process->watched)
+		return;
 	bpf_map_delete_elem(bpf_map__fd(ebpf->skeleton->maps.processes), &process->python.pid);
+	ebpf_drain(ebpf);
+	/* A thread that ends from now on is not seen to, and its entry would stay. */
+	vec_foreach(thread, &process->threads)
+		bpf_map_delete_elem(bpf_map__fd(ebpf->skeleton->maps.threads), &thread->tid);
+	process->watched = false;
+	if (!--ebpf->watched_count)
+		set_running(ebpf, false);
 }
 
 static struct process_counters *counters(const struct ebpf *ebpf,
@@ -208,24 +238,20 @@ int ebpf_add(struct ebpf *ebpf, struct sampler_process *process, struct error *e
 	process->serial = ++ebpf->last_serial;
 	*counters(ebpf, process) = (struct process_counters){0};
 
-	int rc = ebpf->process_count ? 0 : set_running(ebpf, true);
+	int rc = start_watching(ebpf, process, err);
 
 	if (rc)
-		return explain(rc, "attach the eBPF sampler", err);
-
-	int64_t start_ns = monotonic_ns();
-
-	rc = watch(ebpf, process, BPF_NOEXIST);
-	if (rc) {
-		if (!ebpf->process_count)
-			set_running(ebpf, false);
-		return error_set(err, rc, "cannot sample process %d", process->python.pid);
-	}
+		return rc;
 	ebpf->slots.items[process->slot] = process;
-	ebpf->process_count++;
 	process->unwinder = unwinder_new(process->target);
-	records_take_stock(process, start_ns);
 	return 0;
+}
+
+int ebpf_pause(struct ebpf *ebpf, struct sampler_process *process, bool paused, struct error *err)
+{
+	if (paused)
+		stop_watching(ebpf, process);
+	return paused || process->watched ? 0 : start_watching(ebpf, process, err);
 }
 
 static void follow_up(struct ebpf *ebpf, struct sampler_process *process, int64_t now_ns)
@@ -251,7 +277,7 @@ int64_t ebpf_drain(struct ebpf *ebpf)
 	ebpf->drain_until_ns = now_ns;
 	ring_buffer__consume(ebpf->ring);
 	vec_foreach(process, &ebpf->slots) {
-		if (!*process)
+		if (!*process || !(*process)->watched)
 			continue;
 		follow_up(ebpf, *process, now_ns);
 		complete_ns = calls_oldest_open(*process, complete_ns);
@@ -262,14 +288,9 @@ int64_t ebpf_drain(struct ebpf *ebpf)
 void ebpf_remove(struct ebpf *ebpf, struct sampler_process *process)
 {
 	ebpf_probe_calls(ebpf, process, false, NULL);
-	unwatch(ebpf, process);
-	ebpf_drain(ebpf);
-	vec_foreach(thread, &process->threads)
-		bpf_map_delete_elem(bpf_map__fd(ebpf->skeleton->maps.threads), &thread->tid);
+	stop_watching(ebpf, process);
 	release(process);
 	ebpf->slots.items[process->slot] = NULL;
-	if (!--ebpf->process_count)
-		set_running(ebpf, false);
 }
 
 int ebpf_probe_calls(struct ebpf *ebpf, struct sampler_process *process, bool on, struct error *err)

@@ -13,6 +13,7 @@ DEFINE_AUTO(struct ebpf, ebpf_free)
 /* @process is borrowed until it is removed. The rest are as in sampler.h. */
 int ebpf_add(struct ebpf *ebpf, struct sampler_process *process, struct error *err);
 void ebpf_remove(struct ebpf *ebpf, struct sampler_process *process);
+int ebpf_pause(struct ebpf *ebpf, struct sampler_process *process, bool paused, struct error *err);
 int64_t ebpf_drain(struct ebpf *ebpf);
 int ebpf_probe_calls(struct ebpf *ebpf, struct sampler_process *process, bool on,
 		     struct error *err);

@@ -61,6 +61,7 @@ struct sampler_process {
 
 	/* With eBPF. */
 	uint32_t slot, serial;
+	bool watched;
 	uint64_t lost_records;
 	struct unwinder *unwinder;
 	struct operators *operators;

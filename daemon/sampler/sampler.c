@@ -8,7 +8,6 @@
 #include "daemon/sampler/ebpf.h"
 #include "daemon/sampler/polling.h"
 
-#define EBPF_RATE_HZ 1000
 #define POLLING_RATE_HZ 200
 #define RATE_LIMIT_HZ 10000
 
@@ -40,7 +39,7 @@ int sampler_open(const struct sampler_options *options, struct sampler **ret_sam
 {
 	AUTO(sampler_free) struct sampler *sampler = xcalloc(1, sizeof(*sampler));
 	bool ebpf = options->method == SAMPLER_EBPF;
-	uint32_t rate_hz = options->rate_hz ?: ebpf ? EBPF_RATE_HZ : POLLING_RATE_HZ;
+	uint32_t rate_hz = options->rate_hz ?: ebpf ? SAMPLER_EBPF_RATE_HZ : POLLING_RATE_HZ;
 
 	sampler->period_ns = SECOND / MIN(rate_hz, RATE_LIMIT_HZ);
 	sampler->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
@@ -100,6 +99,12 @@ void sampler_remove(struct sampler *sampler, struct sampler_process *process)
 		if (*listed == process)
 			*listed = sampler->processes.items[--sampler->processes.count];
 	process_free(process);
+}
+
+int sampler_pause(struct sampler *sampler, struct sampler_process *process, bool paused,
+		  struct error *err)
+{
+	return sampler->ebpf ? ebpf_pause(sampler->ebpf, process, paused, err) : 0;
 }
 
 int sampler_fd(const struct sampler *sampler)

@@ -2,8 +2,9 @@
 /*
  * What the threads of Python processes do on the host, through eBPF or by polling. One sampler
  * serves many processes, and never pauses them. It has no thread of its own: events reach a
- * process's sink only during sampler_add(), sampler_drain(), sampler_probe_calls() and
- * sampler_remove(). The caller sends coverage and horizons. One thread at a time.
+ * process's sink only during sampler_add(), sampler_drain(), sampler_pause(),
+ * sampler_probe_calls() and sampler_remove(). The caller sends coverage and horizons. One thread at
+ * a time.
  *
  * eBPF gives an EVENT_STATE at each change, and an EVENT_SAMPLE for ticks on the CPU. Polling gives
  * an EVENT_SAMPLE for every thread in any state, and of EVENT_STATE only HOST_EXITED.
@@ -16,6 +17,8 @@
 #include "daemon/model/catalog.h"
 #include "daemon/model/event.h"
 #include "daemon/python/interpreter.h"
+
+#define SAMPLER_EBPF_RATE_HZ 1000
 
 enum sampler_method {
 	SAMPLER_EBPF,
@@ -51,6 +54,13 @@ int sampler_add(struct sampler *sampler, const struct python_interpreter *python
 /* Delivers what is left of @process, with open calls as clipped, and frees it. Accepts NULL. */
 void sampler_remove(struct sampler *sampler, struct sampler_process *process);
 
+/*
+ * Stops or resumes eBPF's work on @process, whose probes are off. On resuming, every thread has a
+ * new EVENT_STATE no later than the return. Polling takes nothing from the job, and goes on.
+ */
+int sampler_pause(struct sampler *sampler, struct sampler_process *process, bool paused,
+		  struct error *err);
+
 /* Readable when sampler_drain() is due. Polling takes its samples then, so do not be late. */
 int sampler_fd(const struct sampler *sampler);
 
@@ -61,14 +71,12 @@ int sampler_fd(const struct sampler *sampler);
 int64_t sampler_drain(struct sampler *sampler);
 
 /*
- * Switches on or off the uprobes on the CUDA calls that can block, which give EVENT_CALL. Each hit
- * costs the job about SAMPLER_PROBE_COST_NS. Fails with -ENOENT while the process has no CUDA
- * library, and with -ENOTSUP when polling or where a probe could harm the process.
+ * Switches on or off the uprobes on the CUDA calls that can block, which give EVENT_CALL. Fails
+ * with -ENOENT while the process has no CUDA library, and with -ENOTSUP when polling or where a
+ * probe could harm the process.
  */
 int sampler_probe_calls(struct sampler *sampler, struct sampler_process *process, bool on,
 			struct error *err);
-
-#define SAMPLER_PROBE_COST_NS 10000
 
 /* How many times those probes have been hit so far, entries and returns alike. */
 uint64_t sampler_probe_hits(const struct sampler *sampler, const struct sampler_process *process);

@@ -109,6 +109,7 @@ int attachment_new(struct node *node, const struct attach_request *request, stru
 		.sink = &attachment->sink,
 		.delay_ns = request->delay_ns,
 		.duration_ns = request->duration_ns,
+		.max_overhead = request->max_overhead,
 		.no_inject = !attachment->injects,
 		.why_no_inject = request->no_inject ? NULL : JOB_INJECTION_FORBIDDEN,
 		.permits = permits,

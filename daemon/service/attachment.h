@@ -16,6 +16,7 @@ struct attach_request {
 	pid_t pids[CONTROL_PID_LIMIT];
 	size_t pid_count;
 	int64_t delay_ns, duration_ns;
+	double max_overhead;
 	bool no_inject;
 };
 

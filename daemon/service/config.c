@@ -8,6 +8,7 @@
 
 #include "daemon/base/clock.h"
 #include "daemon/base/units.h"
+#include "daemon/session/session.h"
 
 #define DAY (86400 * SECOND)
 
@@ -16,6 +17,7 @@ enum value_kind {
 	VALUE_ADDRESS,
 	VALUE_RULE,
 	VALUE_SWITCH,
+	VALUE_OVERHEAD,
 	VALUE_NUMBER,
 	VALUE_SIZE,
 	VALUE_TIME,
@@ -52,6 +54,8 @@ static const struct setting settings[] = {
 	 "a time from 1s to 10m"},
 	{"tracing", "allow_injection", VALUE_SWITCH, AT(allow_injection), 0, 0, "yes or no"},
 	{"tracing", "sample_rate_hz", VALUE_NUMBER, AT(sample_rate_hz), 10, 1000, "10 to 1000"},
+	{"tracing", "max_overhead", VALUE_OVERHEAD, AT(max_overhead), 0, 0,
+	 SESSION_OVERHEAD_SYNTAX},
 	{"history", "max_size", VALUE_SIZE, AT(history_bytes), 0, INT64_MAX,
 	 "a size such as 500M or 1G"},
 	{"history", "max_age", VALUE_TIME, AT(history_age_ns), SECOND, 3650 * DAY,
@@ -144,6 +148,8 @@ static bool parse_value(const struct setting *setting, const char *text, void *f
 	case VALUE_SWITCH:
 		*(bool *)field = !strcmp(text, "yes");
 		return *(bool *)field || !strcmp(text, "no");
+	case VALUE_OVERHEAD:
+		return session_parse_overhead(text, field) == 0;
 	default:
 		return parse_amount(setting, text, field);
 	}
@@ -212,6 +218,7 @@ static struct config *config_new(void)
 		.full_for_ns = 5 * SECOND,
 		.allow_injection = true,
 		.sample_rate_hz = 200,
+		.max_overhead = 0.01,
 		.history_bytes = 1 << 30,
 		.history_age_ns = 7 * DAY,
 		.write_every_ns = 10 * SECOND,

@@ -27,6 +27,7 @@ struct config {
 	int64_t full_for_ns;
 	bool allow_injection;
 	int64_t sample_rate_hz;
+	double max_overhead; /* as in session_options */
 
 	int64_t history_bytes, history_age_ns, write_every_ns;
 };

@@ -128,12 +128,14 @@ static int check_namespace(const struct client *client, struct error *err)
 static int begin_attach(struct client *client, const int64_t *numbers, size_t count,
 			struct error *err)
 {
-	struct attach_request request = {.peer = client->peer,
-					 .delay_ns = MIN(numbers[0], LONGEST_TIME_NS),
-					 .duration_ns = MIN(numbers[1], LONGEST_TIME_NS),
-					 .no_inject = !numbers[2]};
+	struct attach_request request = {
+		.peer = client->peer,
+		.delay_ns = MIN(numbers[0], LONGEST_TIME_NS),
+		.duration_ns = MIN(numbers[1], LONGEST_TIME_NS),
+		.no_inject = !numbers[2],
+		.max_overhead = numbers[3] ? MIN(MAX(numbers[3] / 1e6, 0.001), 1) : 0};
 
-	for (size_t i = 3; i < count; i++)
+	for (size_t i = 4; i < count; i++)
 		request.pids[request.pid_count++] = (pid_t)MIN(numbers[i], INT32_MAX);
 
 	int rc = check_room(client, err) ?: check_namespace(client, err);
@@ -158,12 +160,12 @@ static size_t parse_numbers(const char *text, int64_t *numbers, size_t room)
 
 static int begin_request(struct client *client, const char *line, struct error *err)
 {
-	int64_t numbers[3 + CONTROL_PID_LIMIT];
+	int64_t numbers[4 + CONTROL_PID_LIMIT];
 	size_t count = parse_numbers(line + strcspn(line, " "), numbers, ARRAY_SIZE(numbers));
 
 	if (text_starts_with(line, "history ") && count == 2)
 		return begin_history(client, numbers, err);
-	if (text_starts_with(line, "attach ") && count > 3)
+	if (text_starts_with(line, "attach ") && count > 4)
 		return begin_attach(client, numbers, count, err);
 	error_say(err, 0, "the service does not understand the request");
 	return error_hint(err, -EINVAL, "use the gpusampd of its version, " GPUSAMPD_VERSION);

@@ -6,7 +6,7 @@
  * history SINCE_NS UNTIL_NS
  *	After "ok", each file that the user may see, as a line with its size and then its bytes, and
  *	at the end the line "0".
- * attach DELAY_NS DURATION_NS INJECT PID...
+ * attach DELAY_NS DURATION_NS INJECT MAX_OVERHEAD_PPM PID...
  *	One answer at once, and another when the window opens. Then a stream of events on
  *	CLOCK_MONOTONIC, until the window closes or the client shuts down its sending side.
  */

@@ -116,6 +116,9 @@ void counters_add(struct counters *counters, const Gpusampd__Summary *summary, s
 	rows_foreach(row, summary, losses)
 		counters->losses[(int)row->type < LOSS_TYPES ? (int)row->type : LOSS_INVALID] +=
 			row->count;
+	rows_foreach(row, summary, costs)
+		counters->cost_ns += row->cost_ns;
+	counters->overhead_ns = MAX(counters->overhead_ns, counters->cost_ns);
 	add_devices(counters, summary);
 	add_lines(counters, summary, top_lines);
 }

@@ -19,6 +19,8 @@ struct counters {
 	uint32_t reason;  /* a string: why that is not full */
 	int64_t covered_ns[LEVELS];
 	int64_t blocked_ns, steps, step_ns;
+	int64_t cost_ns,
+		overhead_ns; /* the estimate, which can fall, and the most that it has been */
 	int64_t idle_ns[GPUSAMPD__IDLE_TIME__CAUSE__PROMPT + 1];
 	int64_t losses[LOSS_TYPES];
 	VEC(Gpusampd__DeviceTime) devices; /* by id */

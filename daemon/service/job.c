@@ -157,6 +157,16 @@ static const char *why_no_inject(const struct job_state *state, const struct con
 	       "and every kind of wait";
 }
 
+/* Full windows get half the budget, and spend at once what the time between them earns. */
+static double max_overhead(const struct job_state *state, const struct config *config, bool full)
+{
+	int64_t every_ns = full_every_ns(state, config);
+
+	if (!every_ns)
+		return config->max_overhead;
+	return config->max_overhead / 2 * (full ? 1 + (double)every_ns / config->full_for_ns : 1);
+}
+
 /* A child, or the program that an exec() brings, is a job of its own for discovery to judge. */
 static bool only_the_first(UNUSED void *context, UNUSED const struct target *target, bool is_new)
 {
@@ -182,6 +192,7 @@ static void begin_session(struct job_state *state, const struct config *config, 
 		.catalog = job->catalog,
 		.sink = &state->sink,
 		.duration_ns = full ? config->full_for_ns : 0,
+		.max_overhead = max_overhead(state, config, full),
 		.no_inject = !full,
 		.why_no_inject = why_no_inject(state, config),
 		.rate_hz = config->sample_rate_hz,

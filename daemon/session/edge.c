@@ -37,15 +37,18 @@ static bool is_blind(const struct edge *edge)
 	return edge->level == LEVEL_NO_EBPF;
 }
 
+bool edge_drains(const struct event *call)
+{
+	return call->type == CALL_STREAM_SYNC || call->type == CALL_DEVICE_SYNC;
+}
+
 static void observe_call(struct edge *edge, const struct event *call)
 {
-	bool drains = call->type == CALL_STREAM_SYNC || call->type == CALL_DEVICE_SYNC;
-
 	if (!edge->first_call_ns || call->start_ns < edge->first_call_ns)
 		edge->first_call_ns = call->start_ns;
 	if (edge->drained_ns && !edge->resumed_ns && call->start_ns >= edge->drained_ns)
 		edge->resumed_ns = call->start_ns;
-	if (drains && !edge->drained_ns) {
+	if (edge_drains(call) && !edge->drained_ns) {
 		edge->drained_ns = call->end_ns;
 		edge->drained_unseen = call->flags & FLAG_CLIPPED;
 	}

@@ -34,6 +34,9 @@ void edge_begin(struct edge *edge, int64_t traced_ns, enum level level);
 /* Puts it at rest. */
 void edge_free(struct edge *edge);
 
+/* Whether @call is a sync after which coverage may open. */
+bool edge_drains(const struct event *call);
+
 /* Takes each event of the process on its way to the sink, and may change a sample's state. */
 void edge_observe(struct edge *edge, struct event *event);
 

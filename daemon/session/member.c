@@ -5,9 +5,10 @@
 #include <stdio.h>
 
 #include "daemon/link/link.h"
-#include "daemon/session/duty.h"
 #include "daemon/session/edge.h"
+#include "daemon/session/governor.h"
 #include "daemon/session/listing.h"
+#include "daemon/session/meter.h"
 
 /* Starting CUPTI takes seconds in a large job. */
 #define AGENT_PATIENCE_NS (15 * SECOND)
@@ -18,6 +19,9 @@
 /* Far more than loading PyTorch spends in NVIDIA's libraries. */
 #define DRIVER_PROOF_NS (500 * MILLISECOND)
 #define AGENT_POLL_PERIOD_NS (5 * MILLISECOND)
+/* Uprobes can cost most of a job's time, so they have a budget even where none is given. */
+#define PROBE_BUDGET 0.02
+#define COST_PERIOD_NS (500 * MILLISECOND)
 
 /* Where the process's CUDA calls come from. */
 enum phase {
@@ -32,7 +36,7 @@ enum phase {
 };
 
 struct member {
-	struct sink sink;
+	struct sink sink, beats;
 	struct stage *stage;
 	struct relative *relative;
 	uint32_t process;
@@ -51,12 +55,19 @@ struct member {
 	int64_t in_driver_ns; /* sampled while no sign of CUDA showed from outside */
 
 	struct edge edge;
-	struct duty duty;
+	struct governor governor;
+	struct meter meter;
+	bool sampling_paused;
 	enum level level, last_level;
 	enum level ready_level; /* what it would have, while a marked window is still shut */
 	int64_t level_ns;
 	int64_t end_ns;
 };
+
+static bool has_ebpf(const struct member *member)
+{
+	return member->stage->ebpf && member->sampled;
+}
 
 /* It may be dated from the start of tracing, which can be uncovered, or analysed by now. */
 static void clip_start(const struct member *member, struct event *call)
@@ -78,14 +89,18 @@ static void put_event(struct sink *sink, const struct event *event)
 	if (member->phase == PHASE_NO_CUDA && seen.kind == EVENT_SAMPLE &&
 	    (seen.flags & FLAG_IN_DRIVER))
 		member->in_driver_ns += seen.amount;
+	if (seen.kind == EVENT_CALL)
+		governor_observe(&member->governor, &seen);
+	if (seen.kind == EVENT_CALL ? member->phase == PHASE_AGENT : has_ebpf(member))
+		meter_count(&member->meter, &seen);
 	if (seen.stack && member->listing)
 		listing_note(member->listing, seen.stack, seen.kind == EVENT_CALL);
 	sink_put(member->stage->options.sink, &seen);
 }
 
-static bool has_ebpf(const struct member *member)
+static void put_beat(struct sink *sink, const struct event *call)
 {
-	return member->stage->ebpf && member->sampled;
+	governor_observe(&CONTAINER_OF(sink, struct member, beats)->governor, call);
 }
 
 static char *reason_for(const struct member *member, enum level level)
@@ -163,15 +178,57 @@ static int64_t cover(struct member *member, enum level level, int64_t at_ns)
 	send_coverage(member, level, at_ns);
 	member->level = level;
 	member->level_ns = at_ns;
-	if (level != LEVEL_NONE)
+	if (level != LEVEL_NONE) {
 		member->last_level = level;
+		meter_begin(&member->meter, at_ns);
+	}
 	return at_ns;
 }
 
+/* Returns whether the sampler is now as asked. */
+static bool pause_sampling(struct member *member, bool paused)
+{
+	if (!member->sampled ||
+	    sampler_pause(member->stage->sampler, member->sampled, paused, NULL) == 0)
+		member->sampling_paused = paused;
+	return member->sampling_paused == paused;
+}
+
+static struct governor_reading take_reading(const struct member *member)
+{
+	return (struct governor_reading){
+		.now_ns = monotonic_ns(),
+		.unix_ns = clock_ns(CLOCK_REALTIME),
+		.counted_ns = member->stage->options.max_overhead
+				      ? meter_cost_ns(&member->meter)
+				      : (int64_t)member->meter.probe_hits * METER_PROBE_NS,
+		.open_ns = member->level == LEVEL_NONE ? 0 : member->level_ns,
+		.at_rest = member->phase != PHASE_AGENT || link_settled(member->link),
+	};
+}
+
+static double budget_of(const struct member *member)
+{
+	double budget = member->stage->options.max_overhead;
+
+	if (member->phase == PHASE_PROBES)
+		return budget ?: PROBE_BUDGET;
+	/* An agent that stands by begins to trace at a moment of the job's choosing. */
+	if (member->phase == PHASE_NO_CUDA)
+		return member->link ? 0 : budget;
+	return member->phase == PHASE_AGENT || member->phase == PHASE_UNTRACED ? budget : 0;
+}
+
+/* Each phase begins with a window. */
 static void enter(struct member *member, enum phase phase)
 {
+	pause_sampling(member, false);
 	member->phase = phase;
 	member->phase_ns = monotonic_ns();
+
+	struct governor_reading reading = take_reading(member);
+
+	governor_begin(&member->governor, budget_of(member), phase == PHASE_AGENT, &reading);
 }
 
 static enum level traced_level(const struct member *member)
@@ -251,7 +308,10 @@ static void link_changed(void *context, const struct link_status *status)
 		member->active_ns = status->since_ns;
 		if (member->phase == PHASE_NO_CUDA || member->phase == PHASE_WAKING)
 			begin_agent(member, status->since_ns);
-	} else if (status->state != LINK_IDLE) {
+		else if (member->phase == PHASE_AGENT)
+			edge_begin(&member->edge, status->since_ns, traced_level(member));
+	} else if (status->state != LINK_IDLE &&
+		   (status->state != LINK_STOPPING || governor_is_open(&member->governor))) {
 		lose_agent(member, status);
 	}
 }
@@ -263,6 +323,7 @@ static void open_link(struct member *member, bool may_inject)
 		.catalog = member->stage->options.catalog,
 		.process = member->process,
 		.sink = &member->sink,
+		.beats = &member->beats,
 		.may_inject = may_inject,
 		.changed = link_changed,
 		.context = member,
@@ -294,6 +355,7 @@ struct member *member_new(struct stage *stage, struct relative *relative)
 	if (relative->readable)
 		process.python = catalog_string(catalog, relative->python.version);
 	member->sink.put = put_event;
+	member->beats.put = put_beat;
 	member->stage = stage;
 	member->relative = relative;
 	member->process = stage->options.process ?: catalog_process(catalog, process);
@@ -325,6 +387,7 @@ void member_free(struct member *member)
 	link_close(member->link);
 	listing_free(member->listing);
 	edge_free(&member->edge);
+	governor_free(&member->governor);
 	free(member);
 }
 
@@ -397,9 +460,20 @@ void member_open(struct member *member, int64_t at_ns)
 		member->edge.open_ns = cover(member, traced_level(member), at_ns);
 }
 
+static void report_cost(struct member *member, int64_t until_ns)
+{
+	const struct governor *governor = &member->governor;
+
+	meter_report(&member->meter, until_ns,
+		     meter_cost_ns(&member->meter) + governor_correction_ns(governor),
+		     governor_knows_cost(governor) ? COST_PACED : COST_COUNTED, member->process,
+		     member->stage->options.sink);
+}
+
 void member_dismiss(struct member *member)
 {
-	cover(member, LEVEL_NONE, monotonic_ns());
+	report_cost(member, cover(member, LEVEL_NONE, monotonic_ns()));
+	member->meter.reported_until_ns = 0;
 	stop_sampling(member);
 	enter(member, PHASE_WATCHED);
 }
@@ -429,7 +503,6 @@ static void step_down(struct member *member)
 		return;
 	}
 	enter(member, PHASE_PROBES);
-	duty_begin(&member->duty, member->phase_ns);
 }
 
 static void await_agent(struct member *member, int64_t now_ns)
@@ -443,20 +516,45 @@ static void await_agent(struct member *member, int64_t now_ns)
 		step_down(member);
 }
 
-static void ration_probes(struct member *member, int64_t now_ns)
+static void close_window(struct member *member)
 {
-	struct sampler *sampler = member->stage->sampler;
-	int64_t cost_ns = sampler_probe_hits(sampler, member->sampled) * SAMPLER_PROBE_COST_NS;
-	bool was_on = member->duty.on;
-
-	if (duty_update(&member->duty, now_ns, cost_ns) == was_on)
-		return;
-	if (was_on) {
-		sampler_probe_calls(sampler, member->sampled, false, NULL);
-		pause_coverage(member, now_ns);
-	} else if (switch_probes_on(member) < 0) {
-		give_up_on_calls(member);
+	if (member->phase == PHASE_PROBES)
+		sampler_probe_calls(member->stage->sampler, member->sampled, false, NULL);
+	pause_coverage(member, member->governor.close_ns);
+	if (member->phase == PHASE_AGENT) {
+		link_listen(member->link, member->governor.beat.function);
+		link_request(member->link, LINK_PAUSE);
 	}
+	pause_sampling(member, true);
+}
+
+static void open_next_window(struct member *member)
+{
+	if (!pause_sampling(member, false))
+		member_leave(member, monotonic_ns());
+	else if (member->phase == PHASE_AGENT)
+		link_request(member->link, LINK_TRACE);
+	else if (member->phase != PHASE_PROBES)
+		cover(member, LEVEL_CPU_ONLY, monotonic_ns());
+	else if (switch_probes_on(member) < 0)
+		give_up_on_calls(member);
+}
+
+static void govern(struct member *member)
+{
+	struct governor *governor = &member->governor;
+	struct governor_reading reading = take_reading(member);
+	enum governor_phase before = governor->phase;
+	bool was_open = governor_is_open(governor);
+
+	if (governor_update(governor, &reading) == before)
+		return;
+	if (was_open && !governor_is_open(governor))
+		close_window(member);
+	else if (before == GOVERNOR_BASELINE)
+		link_listen(member->link, 0);
+	else if (before == GOVERNOR_PAUSED)
+		open_next_window(member);
 }
 
 static void await_cuda(struct member *member)
@@ -487,6 +585,8 @@ void member_leave(struct member *member, int64_t end_ns)
 	member->end_ns = cover(member, LEVEL_NONE, end_ns);
 	if (paused && target_alive(member->relative->target) && member->stage->closed)
 		send_coverage(member, LEVEL_NONE, member->end_ns);
+	if (member->phase != PHASE_WATCHED)
+		report_cost(member, member->end_ns);
 	stop_sampling(member);
 	enter(member, PHASE_LEAVING);
 }
@@ -527,11 +627,19 @@ static void advance(struct member *member, int64_t now_ns)
 		await_cuda(member);
 	if (member->phase == PHASE_WAKING)
 		await_agent(member, now_ns);
-	else if (member->phase == PHASE_PROBES)
-		ration_probes(member, now_ns);
 	else if (member->phase == PHASE_LEAVING)
 		finish_leaving(member, now_ns);
 	open_edge(member, now_ns);
+	if (member->phase == PHASE_WATCHED || member->phase >= PHASE_LEAVING)
+		return;
+
+	if (member->sampled)
+		member->meter.probe_hits =
+			sampler_probe_hits(member->stage->sampler, member->sampled);
+	meter_advance(&member->meter, now_ns, !member->sampling_paused);
+	govern(member);
+	if (now_ns - member->meter.reported_until_ns >= COST_PERIOD_NS)
+		report_cost(member, now_ns);
 }
 
 int64_t member_poll(struct member *member, int64_t sampled_ns)

@@ -6,6 +6,7 @@
 
 #include "daemon/base/clock.h"
 #include "daemon/session/member.h"
+#include "daemon/session/meter.h"
 
 #define HORIZON_PERIOD_NS (200 * MILLISECOND)
 /* Until there is something to record, the search for it is all that the session does. */
@@ -29,10 +30,28 @@ struct session {
 	bool waited_in_vain;
 };
 
+int session_parse_overhead(const char *text, double *ret_overhead)
+{
+	char *end;
+	double percent = strtod(text, &end);
+	bool is_plain = end == text + strspn(text, "0123456789.");
+
+	end += strspn(end, " ");
+	if (!strcmp(text, "off"))
+		percent = 0;
+	else if (!is_plain || percent < 0.1 || percent > 100 || end[*end == '%'])
+		return -EINVAL;
+	*ret_overhead = percent / 100;
+	return 0;
+}
+
 static int open_sampler(struct stage *stage, struct error *err)
 {
-	struct sampler_options options = {.method = SAMPLER_EBPF,
-					  .rate_hz = stage->options.rate_hz};
+	struct sampler_options options = {
+		.method = SAMPLER_EBPF,
+		.rate_hz = meter_limit_rate(stage->options.rate_hz ?: SAMPLER_EBPF_RATE_HZ,
+					    stage->options.max_overhead),
+	};
 	struct error why = {.message = "--no-ebpf was given",
 			    .hint = "leave it out to see why threads are off the CPU"};
 
@@ -42,7 +61,7 @@ static int open_sampler(struct stage *stage, struct error *err)
 
 	snprintf(stage->why_no_ebpf, sizeof(stage->why_no_ebpf), "%s%s%s", why.message,
 		 why.hint[0] ? "; " : "", why.hint);
-	options.method = SAMPLER_POLLING;
+	options = (struct sampler_options){SAMPLER_POLLING, .rate_hz = stage->options.rate_hz};
 	return sampler_open(&options, &stage->sampler, err);
 }
 

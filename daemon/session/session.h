@@ -34,6 +34,8 @@ struct session_options {
 	const struct origin_rules *rules; /* whose files are kept whole; may be NULL */
 	int64_t delay_ns;
 	int64_t duration_ns; /* of the window; 0 for no limit */
+	double max_overhead; /* the slowdown that each process may suffer, such as 0.01; 0 for any
+			      */
 	bool no_inject;
 	bool no_ebpf;
 	/* The caller has just started these processes, so they need not be Python yet. */
@@ -70,6 +72,11 @@ struct session_status {
 	uint32_t refused;
 	struct error refusal;
 };
+
+#define SESSION_OVERHEAD_SYNTAX "a percentage from 0.1% to 100%, or off"
+
+/* Reads "1%", "0.5" or "off" as a value of @max_overhead. Returns 0 or -EINVAL. */
+int session_parse_overhead(const char *text, double *ret_overhead);
 
 /*
  * Looks at the processes without touching them, and fails if one of the PIDs cannot be profiled.

@@ -105,7 +105,7 @@ def test_nobody_attaches_to_another_users_or_a_privileged_process(shared):
         refusal = shared.run("attach", job.pid, "--duration", "1s", uid=ALICE, status=1)
         assert reason in refusal.stderr
         assert not has_agent(job)
-    both = f"attach 0 0 1 {shared.alices.pid} {shared.bobs.pid}"
+    both = f"attach 0 0 1 0 {shared.alices.pid} {shared.bobs.pid}"
     assert "is not yours" in shared.request(both, uid=ALICE)
 
 

@@ -83,6 +83,7 @@ Test(service, the_shipped_configuration_shows_the_defaults)
 	SAME(scan_every_ns);
 	SAME(max_jobs);
 	SAME(full_every_ns);
+	SAME(max_overhead);
 	SAME(full_for_ns);
 	SAME(allow_injection);
 	SAME(sample_rate_hz);

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-/* The parts of a session that need no process: edges, probe windows and source text. */
+/* The parts of a session that need no process: edges and source text. */
 #include <criterion/criterion.h>
 
-#include "daemon/session/duty.h"
 #include "daemon/session/edge.h"
 #include "daemon/session/listing.h"
 
@@ -160,41 +159,6 @@ Test(edge, without_ebpf_the_first_run_is_not_called_cpu_time)
 	cr_assert_eq(sample(1, 0, 700, 7, 0), HOST_UNDETERMINED);
 	cr_assert_eq(sample(1, 700, 710, 8, 0), HOST_CPU);
 	cr_assert_eq(sample(1, 710, 720, 7, 0), HOST_CPU);
-}
-
-/* Ten minutes of a job whose probes cost @percent of its time. Returns what they cost in all. */
-static int64_t run_duty(int percent, int64_t *ret_on_ns)
-{
-	const int64_t step_ns = 20 * MILLISECOND;
-	struct duty duty;
-	int64_t cost_ns = 0;
-
-	*ret_on_ns = 0;
-	duty_begin(&duty, 0);
-	for (int64_t now_ns = step_ns; now_ns <= 600 * SECOND; now_ns += step_ns) {
-		*ret_on_ns += duty.on * step_ns;
-		cost_ns += duty.on * step_ns * percent / 100;
-		duty_update(&duty, now_ns, cost_ns);
-	}
-	return cost_ns;
-}
-
-Test(duty, cheap_probes_stay_on)
-{
-	int64_t on_ns;
-
-	run_duty(1, &on_ns);
-	cr_assert_eq(on_ns, 600 * SECOND);
-}
-
-Test(duty, costly_probes_use_the_budget_and_no_more)
-{
-	for (int percent = 5; percent < 100; percent *= 3) {
-		int64_t on_ns;
-		double share = (double)run_duty(percent, &on_ns) / (600 * SECOND);
-
-		cr_assert_float_eq(share, DUTY_BUDGET_PERCENT / 100.0, 0.0005);
-	}
 }
 
 static const char *line_of(struct catalog *catalog, const char *text, uint32_t line)
