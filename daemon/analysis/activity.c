@@ -281,10 +281,15 @@ void activity_take_sample(struct activity *activity, const struct event *sample,
 				 cause_of(activity, actor.stack, sample->type, sample->flags)});
 }
 
-/* How many items of @vec have a @field that is at most @time_ns. */
+/* How many items of @vec have a @field that is at most @time_ns. That is mostly near its end. */
 #define count_up_to(vec, field, time_ns)                                                           \
 	({                                                                                         \
-		size_t low_ = 0, high_ = (vec)->count;                                             \
+		size_t low_ = (vec)->count, high_ = low_;                                          \
+		for (size_t step_ = 1; low_ && (vec)->items[low_ - 1].field > (time_ns);           \
+		     step_ *= 2) {                                                                 \
+			high_ = low_ - 1;                                                          \
+			low_ -= MIN(step_, low_);                                                  \
+		}                                                                                  \
 		while (low_ < high_) {                                                             \
 			size_t middle_ = (low_ + high_) / 2;                                       \
 			if ((vec)->items[middle_].field <= (time_ns))                              \

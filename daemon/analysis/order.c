@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "daemon/analysis/order.h"
 
+#include "daemon/analysis/call_index.h"
+#include "daemon/base/slots.h"
+
 /* Its shuffle is unused, but without optimisation it stays and would need the library. */
 #define hts_drand48 drand48
 #include <htslib/ksort.h>
@@ -16,6 +19,7 @@
 #define PATIENCE_NS (60 * SECOND)
 /* With more events than this, the oldest go on without waiting. */
 #define HELD_LIMIT 200000
+#define PREFETCH_EVENTS 4
 #define STOP_LIMIT 1024
 #define TIME_LIMIT_NS (INT64_C(1) << 62)
 #define DURATION_LIMIT_NS (INT64_C(1) << 55)
@@ -27,7 +31,7 @@ struct part {
 };
 
 struct join {
-	uint32_t parts; /* or the next free join */
+	uint32_t parts;
 	uint32_t thread;
 	int64_t call_start_ns;
 	int64_t joined_ns; /* the horizon when its latest operation came; 0 if none has */
@@ -43,10 +47,9 @@ struct order {
 	VEC(struct event) stops; /* the held events that stop a process's recording */
 	VEC(struct join) joins;
 	VEC(struct part) parts;
-	uint32_t free_joins, free_parts;
-	size_t part_count;
-	struct map join_ids;	    /* by process and correlation */
-	VEC(int64_t) latest_joined; /* by thread: the start of its latest call that has work */
+	struct slots join_slots, part_slots;
+	VEC(struct call_index) join_ids; /* by process */
+	VEC(int64_t) latest_joined;	 /* by thread: the start of its latest call that has work */
 	int64_t horizon_ns, loss_ns;
 };
 
@@ -99,8 +102,12 @@ void order_free(struct order *order)
 	vec_free(&order->operations);
 	vec_free(&order->joins);
 	vec_free(&order->parts);
+	slots_free(&order->join_slots);
+	slots_free(&order->part_slots);
 	vec_free(&order->latest_joined);
-	map_free(&order->join_ids);
+	vec_foreach(index, &order->join_ids)
+		call_index_free(index);
+	vec_free(&order->join_ids);
 	free(order);
 }
 
@@ -142,34 +149,32 @@ static void open_join(struct order *order, struct event *call)
 	if (!call->correlation || call->type == CALL_OTHER || call->type == CALL_QUERY)
 		return;
 
-	uint32_t id = order->free_joins ?: order->joins.count;
+	uint32_t id = slots_take(&order->join_slots);
 	struct join *join = vec_at(&order->joins, id);
-	uint32_t process = process_of(order, call);
+	struct call_index *index = vec_at(&order->join_ids, process_of(order, call));
 
-	order->free_joins = join->parts;
 	*join = (struct join){.thread = call->owner, .call_start_ns = call->start_ns};
 	call->device = id;
-	*map_at(&order->join_ids, map_key(process, call->correlation)) = id;
+	call_index_set(index, call->correlation, id);
 	if (call->alias)
-		*map_at(&order->join_ids, map_key(process, call->alias)) = id;
+		call_index_set(index, call->alias, id);
 }
 
 static bool join_to_call(struct order *order, const struct event *event)
 {
-	uint32_t id = map_get(&order->join_ids, map_key(event->owner, event->correlation));
+	struct call_index *index = vec_at(&order->join_ids, event->owner);
+	uint32_t id = call_index_get(index, event->correlation);
 	if (!id && event->alias)
-		id = map_get(&order->join_ids, map_key(event->owner, event->alias));
+		id = call_index_get(index, event->alias);
 	if (!id)
 		return false;
 
 	struct join *join = &order->joins.items[id];
-	uint32_t part_id = order->free_parts ?: order->parts.count;
+	uint32_t part_id = slots_take(&order->part_slots);
 	struct part *part = vec_at(&order->parts, part_id);
 
-	order->free_parts = part->next;
 	*part = (struct part){*event, join->parts};
 	join->parts = part_id;
-	order->part_count++;
 
 	if (event->kind == EVENT_OPERATION) {
 		int64_t *latest_ns = vec_at(&order->latest_joined, join->thread);
@@ -235,7 +240,7 @@ static void collect_operation(struct order *order, const struct event *call, str
 static void close_join(struct order *order, const struct event *call, struct event *link)
 {
 	struct join *join = &order->joins.items[call->device];
-	uint32_t process = process_of(order, call);
+	struct call_index *index = &order->join_ids.items[process_of(order, call)];
 
 	while (join->parts) {
 		uint32_t id = join->parts;
@@ -246,18 +251,14 @@ static void close_join(struct order *order, const struct event *call, struct eve
 		else if (!link->kind || comes_before(&part->event, link))
 			*link = part->event;
 		join->parts = part->next;
-		part->next = order->free_parts;
-		order->free_parts = id;
-		order->part_count--;
+		slots_give_back(&order->part_slots, id);
 	}
 	sort_events(order, order->operations.items, order->operations.count);
 
-	const uint32_t ids[] = {call->correlation, call->alias};
-	for (size_t i = 0; i < ARRAY_SIZE(ids); i++)
-		if (ids[i] && map_get(&order->join_ids, map_key(process, ids[i])) == call->device)
-			map_remove(&order->join_ids, map_key(process, ids[i]));
-	join->parts = order->free_joins;
-	order->free_joins = call->device;
+	call_index_remove(index, call->correlation, call->device);
+	if (call->alias)
+		call_index_remove(index, call->alias, call->device);
+	slots_give_back(&order->join_slots, call->device);
 }
 
 static int64_t find_window_end(struct order *order, const struct event *event)
@@ -276,11 +277,29 @@ static int64_t find_window_end(struct order *order, const struct event *event)
 	return end_ns;
 }
 
+/* Joins and parts were written long ago, and lie anywhere. */
+static ALWAYS_INLINE void prefetch_joins(const struct order *order)
+{
+	if (order->next + 2 * PREFETCH_EVENTS >= order->held.count)
+		return;
+
+	const struct event *near = &order->held.items[order->next + PREFETCH_EVENTS];
+	const struct event *far = near + PREFETCH_EVENTS;
+
+	prefetch(MIN(far + 2 * PREFETCH_EVENTS, vec_last(&order->held)), 1);
+	if (far->kind == EVENT_CALL)
+		prefetch(&order->joins.items[far->device], sizeof(struct join));
+	if (near->kind == EVENT_CALL)
+		prefetch(&order->parts.items[order->joins.items[near->device].parts],
+			 sizeof(struct part));
+}
+
 static void release_next(struct order *order)
 {
 	const struct event *event = &order->held.items[order->next];
 	struct event link = {0};
 
+	prefetch_joins(order);
 	order->operations.count = 0;
 	if (event->kind == EVENT_CALL && event->device)
 		close_join(order, event, &link);
@@ -293,7 +312,7 @@ static void release_next(struct order *order)
 
 static size_t held_count(const struct order *order)
 {
-	return order->held.count - order->next + order->loose.count + order->part_count;
+	return order->held.count - order->next + order->loose.count + order->part_slots.count;
 }
 
 static void forget_released(struct order *order)

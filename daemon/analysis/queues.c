@@ -112,6 +112,9 @@ void stream_submit(struct stream *stream, const struct call *call, const struct 
 	*vec_at(&stream->recent, stream->submissions % RECENT_SLOTS) =
 		(struct submission){end_ns, *end};
 	stream->submissions++;
+	/* The next launch but one looks at the submission that a full queue would wait for. */
+	if (stream->recent.count == RECENT_SLOTS)
+		prefetch(stream_recent(stream, QUEUE_DEPTH - 1), sizeof(struct submission));
 
 	extend_point(&stream->tail, end_ns, call->operations[0].correlation, end);
 	add_mark(&stream->tail, &(struct mark){stream, stream->submissions, end_ns});

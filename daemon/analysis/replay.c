@@ -288,15 +288,17 @@ void replay_wait(struct replay *replay, const struct call *call, int64_t ready_n
 void replay_hold(struct replay *replay, const struct call *call, const struct lanes *ready)
 {
 	struct lanes from, until;
-	bool is_held = false;
+	size_t lane = 0;
 
 	host_time(replay, call->event->end_ns, &from);
-	for (size_t lane = 0; lane < LANES; lane++) {
+	while (lane < LANES && ready->ns[lane] <= from.ns[lane])
+		lane++;
+	if (lane == LANES)
+		return;
+
+	for (lane = 0; lane < LANES; lane++)
 		until.ns[lane] = MAX(from.ns[lane], ready->ns[lane]);
-		is_held |= ready->ns[lane] > from.ns[lane];
-	}
-	if (is_held)
-		move_host(replay, call, &from, &until, call->event->end_ns);
+	move_host(replay, call, &from, &until, call->event->end_ns);
 }
 
 void replay_summarise(struct replay *replay, int64_t now_ns)

@@ -15,11 +15,18 @@ struct profile {
 	VEC(uint32_t) stacks;
 };
 
+enum side {
+	SIDE_UNKNOWN,
+	SIDE_INSIDE,
+	SIDE_OUTSIDE
+};
+
 struct steps {
 	struct scope *scope;
 	uint32_t thread;
 	struct period period;
 	bool is_marked, was_inside;
+	VEC(uint8_t) sides;	  /* by stack: an enum side of the anchor */
 	VEC(struct visit) visits; /* since the last step ended */
 	struct visit last;
 	int64_t start_ns; /* of the open step, or 0 */
@@ -50,6 +57,7 @@ void steps_free(struct steps *steps)
 	if (!steps)
 		return;
 
+	vec_free(&steps->sides);
 	vec_free(&steps->visits);
 	profile_free(&steps->open);
 	profile_free(&steps->usual);
@@ -190,20 +198,29 @@ static void end_marked_step(struct steps *steps, int64_t now_ns)
 	begin_step(steps, 0);
 }
 
-/* Returns whether a step begins with @visit. */
-static bool follow(struct steps *steps, struct visit visit)
+static bool is_inside_anchor(struct steps *steps, uint32_t stack)
 {
 	const struct catalog *catalog = steps->scope->catalog;
 	uint32_t anchor = steps->period.anchor;
+	uint8_t *side = vec_at(&steps->sides, stack);
 
+	if (*side == SIDE_UNKNOWN)
+		*side = stack_cut(catalog, stack, catalog->stacks.items[anchor].depth) == anchor
+				? SIDE_INSIDE
+				: SIDE_OUTSIDE;
+	return *side == SIDE_INSIDE;
+}
+
+/* Returns whether a step begins with @visit. */
+static bool follow(struct steps *steps, struct visit visit)
+{
 	spend_until(steps, visit.time_ns);
 	steps->last = visit;
-	if (!anchor || !visit.is_call || !visit.stack)
+	if (!steps->period.anchor || !visit.is_call || !visit.stack)
 		return false;
 
 	bool was_inside = steps->was_inside;
-	steps->was_inside =
-		stack_cut(catalog, visit.stack, catalog->stacks.items[anchor].depth) == anchor;
+	steps->was_inside = is_inside_anchor(steps, visit.stack);
 	if (was_inside || !steps->was_inside)
 		return false;
 
@@ -233,6 +250,7 @@ static void look_for_period(struct steps *steps, int64_t now_ns, bool is_last)
 		return;
 
 	steps->period = found;
+	steps->sides.count = 0;
 	steps->step_count = steps->usual_count = 0;
 	/* The first call may be in the middle of the anchor. */
 	steps->was_inside = true;

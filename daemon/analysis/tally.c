@@ -2,26 +2,21 @@
 #include "daemon/analysis/tally.h"
 
 #include "daemon/base/clock.h"
-#include "daemon/base/khash.h"
 
 #define MOMENT_LIMIT 1024
+/* An entry's key, and the fields of its row that every launch adds to. */
+#define PREFETCH_BYTES 192
 
-static inline khint_t hash_key(struct row_key key)
-{
-	uint64_t hash = key.table;
-
-	for (size_t i = 0; i < ARRAY_SIZE(key.fields); i++)
-		hash = (hash + key.fields[i]) * 0x9e3779b97f4a7c15ULL;
-	return hash >> 32;
-}
-
-static inline bool same_key(struct row_key a, struct row_key b)
-{
-	return memcmp(&a, &b, sizeof(a)) == 0;
-}
-
-// NOLINTNEXTLINE(clang-analyzer-*)
-KHASH_INIT(rows, struct row_key, void *, 1, hash_key, same_key)
+/*
+ * A job is a loop, so the rows of one thread or device are wanted again and again in the order in
+ * which they were added. Each entry leads to the next, which is fetched while this one is used.
+ */
+struct entry {
+	struct row_key key;
+	const struct entry *next;
+	uint64_t next_hash;
+	ProtobufCMessage row[];
+};
 
 #define tables_foreach(table)                                                                      \
 	for (const ProtobufCFieldDescriptor *(table) = gpusampd__summary__descriptor.fields;       \
@@ -40,23 +35,18 @@ struct tally *tally_new(void)
 
 	gpusampd__summary__init(&tally->sum);
 	tally->moment_ns = SECOND;
-	tally->rows = kh_init(rows);
 	return tally;
 }
 
 void tally_clear(struct tally *tally)
 {
-	tables_foreach(table) {
-		if (!message_field_has_rows(table))
-			continue;
-
-		ProtobufCMessage **rows = message_rows(&tally->sum, table);
-		for (size_t i = 0; i < *message_count(&tally->sum, table); i++)
-			free(rows[i]);
-		free(rows);
-	}
+	tables_foreach(table)
+		if (message_field_has_rows(table))
+			free(message_rows(&tally->sum, table));
 	gpusampd__summary__init(&tally->sum);
-	kh_clear(rows, tally->rows);
+	map_clear(&tally->rows);
+	arena_free(&tally->memory);
+	memset(tally->newest, 0, sizeof(tally->newest));
 	vec_free(&tally->moments);
 }
 
@@ -66,18 +56,28 @@ void tally_free(struct tally *tally)
 		return;
 
 	tally_clear(tally);
-	kh_destroy(rows, tally->rows);
+	map_free(&tally->rows);
 	free(tally);
 }
 
-static void *add_row(struct tally *tally, const struct row_key *key)
+static __attribute__((noinline)) struct entry *add_row(struct tally *tally,
+						       const struct row_key *key, uint64_t hash)
 {
 	const ProtobufCFieldDescriptor *table = gpusampd__summary__descriptor.fields;
 	while (table->offset != key->table)
 		table++;
 
 	const ProtobufCMessageDescriptor *type = table->descriptor;
-	ProtobufCMessage *row = xcalloc(1, type->sizeof_message);
+	struct entry *entry = arena_take(&tally->memory, sizeof(*entry) + type->sizeof_message);
+	ProtobufCMessage *row = entry->row;
+	struct entry **newest = &tally->newest[(key->table + key->fields[0] * 7) % TALLY_CHAINS];
+
+	*entry = (struct entry){*key, entry, hash};
+	if (*newest) {
+		(*newest)->next = entry;
+		(*newest)->next_hash = hash;
+	}
+	*newest = entry;
 	protobuf_c_message_init(type, row);
 	for (size_t i = 0; is_key(&type->fields[i]); i++)
 		*(uint32_t *)message_value(row, &type->fields[i]) = key->fields[i];
@@ -86,18 +86,43 @@ static void *add_row(struct tally *tally, const struct row_key *key)
 	ProtobufCMessage ***rows = message_value(&tally->sum, table);
 	if ((*count & (*count - 1)) == 0)
 		*rows = xrealloc(*rows, 2 * *count, sizeof(**rows));
-	return (*rows)[(*count)++] = row;
+	(*rows)[(*count)++] = row;
+	return entry;
+}
+
+/* Field by field, as the caller has just stored them: a wider load would wait for those stores. */
+static uint64_t hash_key(const struct row_key *key)
+{
+	const uint32_t *fields = key->fields;
+
+	return key->table + fields[0] * 0xff51afd7ed558ccdULL + fields[1] * 0xc4ceb9fe1a85ec53ULL +
+	       fields[2] * 0xbf58476d1ce4e5b9ULL + fields[3] * 0x94d049bb133111ebULL +
+	       fields[4] * 0xd6e8feb86659fd93ULL;
+}
+
+static bool same_key(const struct row_key *a, const struct row_key *b)
+{
+	return a->fields[0] == b->fields[0] && a->fields[1] == b->fields[1] &&
+	       a->fields[2] == b->fields[2] && a->fields[3] == b->fields[3] &&
+	       a->fields[4] == b->fields[4] && a->table == b->table;
 }
 
 void *tally_find(struct tally *tally, const struct row_key *key)
 {
-	kh_rows_t *rows = tally->rows;
-	int is_new = 0;
-	khint_t at = kh_put(rows, rows, *key, &is_new);
+	/* Of two keys with one hash, the second goes by the next number. */
+	for (uint64_t hash = hash_key(key);; hash++) {
+		uint64_t *address = map_at(&tally->rows, hash);
 
-	if (is_new)
-		kh_val(rows, at) = add_row(tally, key);
-	return kh_val(rows, at);
+		if (!*address)
+			*address = (uintptr_t)add_row(tally, key, hash);
+
+		struct entry *entry = (struct entry *)(uintptr_t)*address;
+		if (!same_key(&entry->key, key))
+			continue;
+		map_prefetch(&tally->rows, entry->next_hash);
+		prefetch(entry->next, PREFETCH_BYTES);
+		return entry->row;
+	}
 }
 
 static void merge_row(struct tally *tally, uint32_t table, const ProtobufCMessage *from)

@@ -8,9 +8,13 @@
 #include <stdbool.h>
 #include <stream.pb-c.h>
 
+#include "daemon/base/arena.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/base/map.h"
 #include "daemon/base/vec.h"
 #include "proto/messages.h"
+
+#define TALLY_CHAINS 251
 
 /* The totals of one stretch of time, for drawing a run's course. */
 struct moment {
@@ -25,7 +29,10 @@ struct tally {
 	/* Kept by tally_add(): in order, and widened as needed to stay few. */
 	VEC(struct moment) moments;
 	int64_t moment_ns;
-	void *rows; /* private */
+	/* Private. */
+	struct map rows; /* by a hash of the key */
+	struct arena memory;
+	struct entry *newest[TALLY_CHAINS];
 };
 
 struct row_key {

@@ -1,62 +1,79 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "daemon/base/map.h"
 
-#include "daemon/base/khash.h"
+#include <stdlib.h>
+#include <string.h>
 
-/* Keys are often two small numbers side by side, which khash's own hash would pile up. */
-static inline khint_t hash_key(uint64_t key)
+#include "daemon/base/alloc.h"
+
+static size_t slot_count(const struct map *map)
 {
-	return (key * 0x9e3779b97f4a7c15ULL) >> 32;
+	return map->mask + (size_t)2;
 }
 
-// NOLINTNEXTLINE(clang-analyzer-*)
-KHASH_INIT(map, uint64_t, uint64_t, 1, hash_key, kh_int64_hash_equal)
-
-uint64_t map_get(const struct map *map, uint64_t key)
+static void grow(struct map *map)
 {
-	const kh_map_t *table = map->table;
-	if (!table)
-		return 0;
+	struct map old = *map;
 
-	khint_t at = kh_get(map, table, key);
-	return at == kh_end(table) ? 0 : kh_val(table, at);
+	map->mask = 2 * old.mask | 3;
+	map->slots = xcalloc(slot_count(map), sizeof(*map->slots));
+	if (!old.slots)
+		return;
+
+	for (size_t at = 0; at <= old.mask; at++)
+		if (old.slots[at].key)
+			*map_probe_(map, old.slots[at].key) = old.slots[at];
+	*map_probe_(map, 0) = *map_probe_(&old, 0);
+	free(old.slots);
 }
 
-uint64_t *map_at(struct map *map, uint64_t key)
+struct map_slot *map_add_(struct map *map, uint64_t key)
 {
-	if (!map->table)
-		map->table = kh_init(map);
+	if (!map->slots || map->count > (uint64_t)map->mask * 5 / 8)
+		grow(map);
 
-	kh_map_t *table = map->table;
-	int is_new = 0;
-	khint_t at = kh_put(map, table, key, &is_new);
-	if (is_new)
-		kh_val(table, at) = 0;
-	return &kh_val(table, at);
+	struct map_slot *slot = map_probe_(map, key);
+
+	slot->key = key ?: 1;
+	map->count++;
+	return slot;
+}
+
+/* Moves up the keys that had to pass @hole, so that no probe stops short of them. */
+static size_t close_gap(struct map *map, size_t hole)
+{
+	for (size_t at = (hole + 1) & map->mask; map->slots[at].key; at = (at + 1) & map->mask) {
+		size_t home = map_home_(map, map->slots[at].key);
+
+		if (((at - home) & map->mask) >= ((at - hole) & map->mask)) {
+			map->slots[hole] = map->slots[at];
+			hole = at;
+		}
+	}
+	return hole;
 }
 
 void map_remove(struct map *map, uint64_t key)
 {
-	kh_map_t *table = map->table;
+	struct map_slot *slot = map->slots ? map_probe_(map, key) : NULL;
+	if (!slot || !slot->key)
+		return;
 
-	if (table)
-		kh_del(map, table, kh_get(map, table, key));
-}
-
-size_t map_count(const struct map *map)
-{
-	const kh_map_t *table = map->table;
-
-	return table ? kh_size(table) : 0;
+	if (key)
+		slot = &map->slots[close_gap(map, slot - map->slots)];
+	*slot = (struct map_slot){0};
+	map->count--;
 }
 
 void map_clear(struct map *map)
 {
-	kh_clear(map, map->table);
+	if (map->count)
+		memset(map->slots, 0, slot_count(map) * sizeof(*map->slots));
+	map->count = 0;
 }
 
 void map_free(struct map *map)
 {
-	kh_destroy(map, map->table);
-	map->table = NULL;
+	free(map->slots);
+	*map = (struct map){0};
 }

@@ -30,6 +30,15 @@
 		(vec)->count++;                                                                    \
 	} while (0)
 
+/* Adds @n items, copied from @from. */
+#define vec_append(vec, from, n)                                                                   \
+	do {                                                                                       \
+		size_t added_ = (n);                                                               \
+		vec_reserve(vec, (vec)->count + added_);                                           \
+		memcpy((vec)->items + (vec)->count, from, added_ * sizeof(*(vec)->items));         \
+		(vec)->count += added_;                                                            \
+	} while (0)
+
 /* A pointer to item @index, after growing the array with zeroed items to hold it. */
 #define vec_at(vec, index)                                                                         \
 	({                                                                                         \

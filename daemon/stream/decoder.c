@@ -3,13 +3,13 @@
 
 #include <errno.h>
 
+#include "daemon/base/arena.h"
 #include "daemon/base/text.h"
 #include "daemon/stream/columns.h"
 #include "proto/framing.h"
 #include "proto/messages.h"
 
 #define CHANNEL_LIMIT 1024
-#define ARENA_BLOCK_BYTES (64 << 10)
 
 enum id_kind {
 	ID_STRING,
@@ -25,14 +25,6 @@ struct channel {
 	uint32_t number;
 	struct sink *sink;
 	VEC(uint32_t) ids[ID_KINDS]; /* the catalog's id for each of the stream's */
-};
-
-/* Memory for one unpacked record. A summary has thousands of small rows, and malloc() would be
- * slow. */
-struct arena {
-	VEC(uint8_t *) blocks;
-	uint8_t *next;
-	size_t left_bytes;
 };
 
 struct decoder {
@@ -196,8 +188,7 @@ static int deliver_events(struct decoder *decoder, const struct channel *channel
 #define VALUE(column) (from->n_##column ? from->column[i] : 0)
 #define COPY(column) event.column = VALUE(column);
 
-	if (false IS_RAGGED(duration_ns) IS_RAGGED(amount) IS_RAGGED(correlation)
-		    PLAIN_COLUMNS(IS_RAGGED))
+	if (false IS_RAGGED(duration_ns) IS_RAGGED(correlation) PLAIN_COLUMNS(IS_RAGGED))
 		return damaged(err, "the columns of its events differ in length");
 	if (from->kind <= 0 || (int)from->kind >= EVENT_HORIZON)
 		return 0;
@@ -208,7 +199,6 @@ static int deliver_events(struct decoder *decoder, const struct channel *channel
 		event.start_ns += from->start_ns[i];
 		event.end_ns = event.start_ns + VALUE(duration_ns);
 		event.correlation += VALUE(correlation);
-		COPY(amount)
 		PLAIN_COLUMNS(COPY)
 		event.owner = translate(decoder, channel, owner, event.owner);
 		event.device = ID(DEVICE, event.device);
@@ -321,37 +311,21 @@ static int take_record(struct decoder *decoder, Gpusampd__Record *record, struct
 	}
 }
 
-static void *arena_take(void *context, size_t size_bytes)
+static void *take_memory(void *arena, size_t size_bytes)
 {
-	struct arena *arena = context;
-
-	size_bytes = (size_bytes + 7) & ~(size_t)7;
-	if (size_bytes > arena->left_bytes || !arena->next) {
-		arena->left_bytes = MAX(size_bytes, ARENA_BLOCK_BYTES);
-		arena->next = xrealloc(NULL, 1, arena->left_bytes);
-		vec_push(&arena->blocks, arena->next);
-	}
-	arena->left_bytes -= size_bytes;
-	arena->next += size_bytes;
-	return arena->next - size_bytes;
+	return arena_take(arena, size_bytes);
 }
 
-static void arena_keep(UNUSED void *context, UNUSED void *pointer)
+static void keep_memory(UNUSED void *arena, UNUSED void *pointer)
 {
-}
-
-static void arena_free(struct arena *arena)
-{
-	vec_foreach(block, &arena->blocks)
-		free(*block);
-	vec_free(&arena->blocks);
 }
 
 static int decode_record(struct decoder *decoder, const uint8_t *bytes, size_t size_bytes,
 			 struct error *err)
 {
+	/* A summary has thousands of small rows, and malloc() would be slow. */
 	__attribute__((cleanup(arena_free))) struct arena arena = {0};
-	ProtobufCAllocator allocator = {arena_take, arena_keep, &arena};
+	ProtobufCAllocator allocator = {take_memory, keep_memory, &arena};
 	Gpusampd__Record *record = gpusampd__record__unpack(&allocator, size_bytes, bytes);
 	if (!record)
 		return damaged(err, "a record is not valid protobuf");
@@ -365,9 +339,7 @@ static int decode_record(struct decoder *decoder, const uint8_t *bytes, size_t s
 int decoder_feed(struct decoder *decoder, const uint8_t *bytes, size_t size_bytes,
 		 struct error *err)
 {
-	vec_reserve(&decoder->unread, decoder->unread.count + size_bytes);
-	memcpy(decoder->unread.items + decoder->unread.count, bytes, size_bytes);
-	decoder->unread.count += size_bytes;
+	vec_append(&decoder->unread, bytes, size_bytes);
 
 	for (size_t used = 0;;) {
 		const uint8_t *record = NULL;

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "daemon/stream/encoder.h"
 
-#include "daemon/stream/columns.h"
+#include "daemon/base/arena.h"
+#include "daemon/stream/batch.h"
 #include "proto/messages.h"
 
 /* These keep every record far below STREAM_RECORD_LIMIT. */
@@ -16,11 +17,9 @@ struct encoder {
 	bool summaries_only, has_header;
 	/* The next entry to send of each of the catalog's tables. */
 	size_t strings, frames, stacks, processes, threads, devices, sources, changed_threads;
-	VEC(struct event) batch[EVENT_KINDS];
-	size_t batch_count;
-	int64_t horizon_ns;
-	VEC(uint8_t) buffer;
-	VEC(void *) scratch; /* freed once the record is written */
+	struct batch batch;
+	struct wire record;
+	struct arena scratch; /* freed once the record is written */
 };
 
 struct encoder *encoder_new(const struct catalog *catalog, struct outlet *outlet, uint32_t channel,
@@ -42,17 +41,15 @@ void encoder_free(struct encoder *encoder)
 	if (!encoder)
 		return;
 
-	for (size_t kind = 0; kind < EVENT_KINDS; kind++)
-		vec_free(&encoder->batch[kind]);
-	vec_free(&encoder->buffer);
-	vec_free(&encoder->scratch);
+	batch_free(&encoder->batch);
+	vec_free(&encoder->record.bytes);
+	arena_free(&encoder->scratch);
 	free(encoder);
 }
 
 static void *scratch(struct encoder *encoder, size_t count, size_t size)
 {
-	vec_push(&encoder->scratch, xcalloc(count, size));
-	return *vec_last(&encoder->scratch);
+	return arena_take(&encoder->scratch, count * size);
 }
 
 static void write_record(struct encoder *encoder, Gpusampd__Record__BodyCase body,
@@ -65,14 +62,13 @@ static void write_record(struct encoder *encoder, Gpusampd__Record__BodyCase bod
 	record.header = (void *)message; /* any member of the union would do */
 
 	size_t size_bytes = gpusampd__record__get_packed_size(&record);
-	vec_reserve(&encoder->buffer, size_bytes + 10);
-	size_t used = framing_put_length(encoder->buffer.items, size_bytes);
-	used += gpusampd__record__pack(&record, encoder->buffer.items + used);
-	encoder->outlet->write(encoder->outlet, encoder->buffer.items, used);
+	vec_reserve(&encoder->record.bytes, size_bytes + 10);
 
-	vec_foreach(block, &encoder->scratch)
-		free(*block);
-	encoder->scratch.count = 0;
+	uint8_t *bytes = encoder->record.bytes.items;
+	size_t used = framing_put_length(bytes, size_bytes);
+	used += gpusampd__record__pack(&record, bytes + used);
+	encoder->outlet->write(encoder->outlet, bytes, used);
+	arena_free(&encoder->scratch);
 }
 
 static void write_header(struct encoder *encoder)
@@ -235,45 +231,15 @@ static void write_definitions(struct encoder *encoder)
 	}
 }
 
-static void fill_columns(struct encoder *encoder, Gpusampd__Events *to, const struct event *events,
-			 size_t count)
-{
-#define FILL(column, value)                                                                        \
-	to->column = scratch(encoder, count, sizeof(*to->column));                                 \
-	for (size_t i = 0; i < count; i++)                                                         \
-		if ((to->column[i] = (value)))                                                     \
-			to->n_##column = count;
-#define FILL_PLAIN(column) FILL(column, events[i].column)
-
-	FILL(start_ns, events[i].start_ns - (i ? events[i - 1].start_ns : 0))
-	FILL(duration_ns,
-	     event_has_duration(events->kind) ? events[i].end_ns - events[i].start_ns : 0)
-	FILL(correlation, (int64_t)events[i].correlation - (i ? events[i - 1].correlation : 0))
-	FILL_PLAIN(amount)
-	PLAIN_COLUMNS(FILL_PLAIN)
-	to->n_start_ns = count;
-	to->kind = events->kind;
-}
-
 static void write_batch(struct encoder *encoder)
 {
-	Gpusampd__EventBatch batch = GPUSAMPD__EVENT_BATCH__INIT;
-
 	write_definitions(encoder);
-	if (!encoder->batch_count && !encoder->horizon_ns)
+	if (!encoder->batch.count && !encoder->batch.horizon_ns)
 		return;
 
-	batch.events = blank_rows(encoder, EVENT_KINDS, &gpusampd__events__descriptor);
-	for (size_t kind = 0; kind < EVENT_KINDS; kind++) {
-		if (encoder->batch[kind].count)
-			fill_columns(encoder, batch.events[batch.n_events++],
-				     encoder->batch[kind].items, encoder->batch[kind].count);
-		encoder->batch[kind].count = 0;
-	}
-	batch.horizon_ns = encoder->horizon_ns;
-	write_record(encoder, GPUSAMPD__RECORD__BODY_EVENTS, &batch);
-	encoder->batch_count = 0;
-	encoder->horizon_ns = 0;
+	batch_take(&encoder->batch, encoder->channel, &encoder->record);
+	encoder->outlet->write(encoder->outlet, encoder->record.bytes.items,
+			       encoder->record.bytes.count);
 }
 
 void encoder_event(struct encoder *encoder, const struct event *event)
@@ -281,12 +247,12 @@ void encoder_event(struct encoder *encoder, const struct event *event)
 	if (encoder->summaries_only)
 		return;
 	if (event->kind == EVENT_HORIZON) {
-		encoder->horizon_ns = event->start_ns;
+		encoder->batch.horizon_ns = event->start_ns;
 		return;
 	}
 
-	vec_push(&encoder->batch[event->kind], *event);
-	if (++encoder->batch_count >= BATCH_EVENTS)
+	batch_add(&encoder->batch, event);
+	if (encoder->batch.count >= BATCH_EVENTS)
 		write_batch(encoder);
 }
 
