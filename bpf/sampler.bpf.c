@@ -48,6 +48,7 @@ enum context {
 struct scratch {
 	struct python_layout layout;
 	struct python_reader reader;
+	struct python_memo memo;
 	uint64_t cursor;
 	uint64_t found; /* a thread state, or the hash of the frames */
 	uint64_t busy;
@@ -155,6 +156,11 @@ static __always_inline struct process_counters *counters_of(const struct record 
 	return &counters[record->slot % WATCHED_PROCESS_LIMIT];
 }
 
+static __always_inline void charge(uint64_t *total_ns, const struct record *record)
+{
+	__sync_fetch_and_add(total_ns, bpf_ktime_get_ns() - record->time_ns);
+}
+
 /* The daemon drains on a timer: waking it would cost the job an interrupt for each record. */
 static __always_inline bool send(struct record *record, uint64_t size_bytes)
 {
@@ -204,7 +210,8 @@ __noinline int walk_step(uint32_t context)
 	if (!scratch || !scratch->cursor)
 		return 0;
 
-	int found = python_walk_step(&scratch->layout, &scratch->reader, &scratch->cursor, &frame);
+	int found = python_walk_step(&scratch->layout, &scratch->reader, &scratch->memo,
+				     &scratch->cursor, &frame);
 	uint64_t depth = scratch->record.depth;
 
 	if (found < 0)
@@ -273,6 +280,7 @@ static __always_inline void walk(struct scratch *scratch, enum context context,
 {
 	scratch->layout = process->layout;
 	scratch->record = *record;
+	scratch->memo = (struct python_memo){0};
 	scratch->found = 0;
 	if (process->interpreter)
 		walk_current(context, record->tid, process->interpreter);
@@ -382,6 +390,7 @@ int on_tick(void *event)
 	     (ticks_per_native_stack && bpf_get_prandom_u32() % ticks_per_native_stack == 0)))
 		send_native_stack(&record, registers.frame_pointer, first);
 	send_if_changed(scratch, thread);
+	charge(&counters_of(&record)->tick_ns, &record);
 	return 0;
 }
 
@@ -424,6 +433,7 @@ static __always_inline void switch_out(bool preempted)
 	}
 	walk(scratch, CONTEXT_SWITCH, process, &record);
 	send_if_changed(scratch, thread);
+	charge(&counters_of(&record)->other_ns, &record);
 }
 
 /* The arguments are (preempt, prev, next), and prev's memory is still the current one. */
@@ -505,6 +515,7 @@ int on_enter(const struct registers *registers)
 	walk(scratch, CONTEXT_PROBE, process, &record);
 	send_with_frames(scratch);
 	scratch->busy = false;
+	charge(&counters_of(&record)->other_ns, &record);
 	return 0;
 }
 

@@ -21,6 +21,7 @@
 #define STATE_LIMIT_BYTES 512
 /* Real keys are odd. */
 #define UNKNOWN_KEY 2
+#define ODD_FACTOR UINT64_C(0x9e3779b97f4a7c15)
 
 struct interpreter interpreter;
 
@@ -28,14 +29,38 @@ static _Atomic uint64_t code_bytes_sent;
 
 static uint64_t (*key_of_own)(uint64_t thread_state);
 
-static inline uint64_t add_frame(uint64_t hash, const struct python_frame *frame)
+typedef uint64_t unaligned_u64 __attribute__((may_alias, aligned(1)));
+
+static inline uint64_t word_at(uint64_t address)
 {
-	return hash_mix(hash + frame->code, (uint64_t)frame->tag << 32 | frame->offset);
+	return *(const unaligned_u64 *)address;
+}
+
+/* Tells apart the code objects that python_code_tag() does, in fewer steps. */
+PYTHON_INLINE uint64_t code_mark(const struct python_layout *layout, const char *code)
+{
+	uint64_t version = layout->code_version ? python_field32(code, layout->code_version) : 0;
+
+	/* The counter is a whole interpreter's, and stays at 0 once it has run out. */
+	if (__builtin_expect(version != 0, layout->code_version != 0))
+		return version;
+
+	uint64_t file = python_field64(code, layout->code_file);
+	uint64_t name = python_field64(code, layout->code_name);
+	uint64_t lines = python_field64(code, layout->code_lines);
+	uint64_t file_end =
+		file + layout->text_ascii_data + python_inline_length(layout, NULL, file);
+	uint64_t places = python_mix(python_mix(file, name), lines);
+	uint64_t texts = python_mix(word_at(file_end - 16), word_at(file_end - 8));
+	uint64_t rest = python_mix(word_at(lines + layout->bytes_data),
+				   python_field32(code, layout->code_first_line));
+
+	return (places ^ word_at(name + layout->text_hash)) + texts * ODD_FACTOR + rest;
 }
 
 /*
- * The hot path stores nothing: it only works out the key that stacks_intern() would. That is 0 for
- * a thread without frames.
+ * The hot path stores nothing, and is not python_walk(), because a key needs no offsets: it only
+ * has to change whenever that walk's frames would. It is 0 for a thread without frames.
  */
 PYTHON_INLINE uint64_t key_by(const struct python_layout *layout, uint64_t thread_state)
 {
@@ -45,13 +70,22 @@ PYTHON_INLINE uint64_t key_by(const struct python_layout *layout, uint64_t threa
 	if (!python_walk_start(layout, NULL, thread_state, &cursor) || !cursor)
 		return 0;
 	for (uint32_t steps = 0; cursor && steps < PYTHON_DEPTH_LIMIT; steps++) {
-		struct python_frame frame;
-		int found = python_walk_step(layout, NULL, &cursor, &frame);
+		const char *frame = (const char *)cursor;
 
-		if (found < 0)
+		cursor = python_field64(frame, layout->frame_previous);
+		if (python_frame_is_shim(layout, frame))
+			continue;
+
+		uint64_t code = python_frame_code(layout, frame);
+		uint64_t place =
+			layout->minor > 10
+				? python_field64(frame, layout->frame_instruction)
+				: code + ((uint64_t)python_field32(frame, layout->frame_instruction)
+					  << 44);
+
+		if (!code)
 			return UNKNOWN_KEY;
-		if (found)
-			key = add_frame(key, &frame);
+		key = key * ODD_FACTOR + hash_mix(place, code_mark(layout, (const char *)code));
 	}
 	return cursor ? UNKNOWN_KEY : key | 1;
 }
@@ -170,14 +204,9 @@ static bool define_code(const struct python_frame *frame, const struct code_acce
 	return copied;
 }
 
-uint64_t stacks_intern(const struct python_frame *frames, uint32_t depth, bool cut,
-		       const struct code_access *access)
+static uint64_t define_stack(uint64_t key, const struct python_frame *frames, uint32_t depth,
+			     bool cut, const struct code_access *access)
 {
-	uint64_t key = channel_salt;
-
-	for (uint32_t i = 0; i < depth; i++)
-		key = add_frame(key, &frames[i]);
-	key = (key + 2 * cut) | 1;
 	if (channel_knows(key))
 		return key;
 	for (uint32_t i = 0; i < depth; i++)
@@ -197,6 +226,17 @@ uint64_t stacks_intern(const struct python_frame *frames, uint32_t depth, bool c
 	return key;
 }
 
+uint64_t stacks_intern(const struct python_frame *frames, uint32_t depth, bool cut,
+		       const struct code_access *access)
+{
+	uint64_t key = channel_salt;
+
+	for (uint32_t i = 0; i < depth; i++)
+		key = hash_mix(key + frames[i].code,
+			       (uint64_t)frames[i].tag << 32 | frames[i].offset);
+	return define_stack((key + 2 * cut) | 1, frames, depth, cut, access);
+}
+
 static bool locate_directly(const struct python_frame *frame, struct python_code_spans *ret_spans)
 {
 	return python_locate_code(&interpreter.layout, NULL, frame->code, ret_spans);
@@ -209,7 +249,7 @@ static bool copy_directly(void *to, uint64_t address, size_t size_bytes)
 }
 
 /* Its own frames keep their code objects alive, and cannot change while it is here. */
-static __attribute__((noinline)) uint64_t intern_own(uint64_t thread_state)
+static __attribute__((noinline)) uint64_t intern_own(uint64_t thread_state, uint64_t key)
 {
 	static const struct code_access direct = {locate_directly, copy_directly};
 	struct python_frame frames[PYTHON_DEPTH_LIMIT];
@@ -220,7 +260,10 @@ static __attribute__((noinline)) uint64_t intern_own(uint64_t thread_state)
 	if (!depth)
 		return 0;
 
-	uint64_t key = stacks_intern(frames, depth, end != PYTHON_WALK_WHOLE, &direct);
+	bool cut = end != PYTHON_WALK_WHOLE;
+
+	key = key == UNKNOWN_KEY ? stacks_intern(frames, depth, cut, &direct)
+				 : define_stack(key, frames, depth, cut, &direct);
 	if (!key)
 		channel_count(LOST_STACKS, 1);
 	return key;
@@ -247,5 +290,5 @@ uint64_t stacks_take_own(void)
 	uint64_t thread_state = (uint64_t)&top - interpreter.layout.thread_frame;
 	uint64_t key = key_of_own(thread_state);
 
-	return !key || channel_knows(key) ? key : intern_own(thread_state);
+	return !key || channel_knows(key) ? key : intern_own(thread_state, key);
 }

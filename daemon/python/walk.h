@@ -72,6 +72,17 @@ PYTHON_INLINE uint64_t python_mix(uint64_t hash, uint64_t value)
 	return (hash << 13 | hash >> 51) + value;
 }
 
+/* How many bytes surely follow the shortest header of a str. A subclass keeps them elsewhere. */
+PYTHON_INLINE uint64_t python_inline_length(const struct python_layout *layout,
+					    struct python_reader *reader, uint64_t text)
+{
+	const char *view = python_view(reader, PYTHON_SLOT_WORD, text, layout->text_ascii_data);
+
+	if (!view || !(python_field32(view, layout->text_state) >> layout->text_kind_shift & 8))
+		return 0;
+	return python_field64(view, layout->text_length);
+}
+
 /*
  * From 3.12 each code object has a serial number. Before that, the allocator readily gives a new
  * code object, its names and its line table the very addresses of the ones just freed, so a little
@@ -89,7 +100,7 @@ PYTHON_INLINE uint32_t python_code_tag(const struct python_layout *layout,
 	if (layout->code_version) {
 		hash = python_mix(hash, python_field32(code, layout->code_version));
 	} else {
-		uint64_t length = python_word(reader, file + layout->text_length);
+		uint64_t length = python_inline_length(layout, reader, file);
 		uint64_t last_whole_word = file + layout->text_ascii_data + (length & ~7ULL) - 8;
 		const char *tail = python_view(reader, PYTHON_SLOT_WORD, last_whole_word, 16);
 
@@ -122,6 +133,7 @@ PYTHON_INLINE bool python_walk_start(const struct python_layout *layout,
 	return true;
 }
 
+/* Only a free-threaded build needs the view @code. */
 PYTHON_INLINE uint32_t python_frame_offset(const struct python_layout *layout,
 					   struct python_reader *reader, const char *frame,
 					   const char *code, uint64_t code_address)
@@ -148,31 +160,62 @@ PYTHON_INLINE uint32_t python_frame_offset(const struct python_layout *layout,
 	return offset < 0 ? 0 : (uint32_t)offset;
 }
 
+/* Whether it only marks an entry from C. */
+PYTHON_INLINE bool python_frame_is_shim(const struct python_layout *layout, const char *frame)
+{
+	return layout->frame_owner &&
+	       (uint8_t)frame[layout->frame_owner & 0xff] >= layout->first_shim_owner;
+}
+
+/* From 3.14 this is a _PyStackRef, with tags in its low bits. */
+PYTHON_INLINE uint64_t python_frame_code(const struct python_layout *layout, const char *frame)
+{
+	return python_field64(frame, layout->frame_code) & ~7ULL;
+}
+
+/*
+ * The tags that one walk has worked out, which its frames keep valid. Every layer of a model passes
+ * through the same two functions, so this saves a reader from outside about half its reads.
+ */
+struct python_memo {
+	struct python_frame frames[8];
+};
+
 /*
  * Reads the frame at *@cursor and moves that to its caller. Returns 1 with @out filled, 0 for a
- * frame that only marks an entry from C, or -1 if memory cannot be read.
+ * frame that only marks an entry from C, or -1 if memory cannot be read. @memo may be NULL.
  */
 PYTHON_INLINE int python_walk_step(const struct python_layout *layout, struct python_reader *reader,
-				   uint64_t *cursor, struct python_frame *out)
+				   struct python_memo *memo, uint64_t *cursor,
+				   struct python_frame *out)
 {
 	const char *frame = python_view(reader, PYTHON_SLOT_FRAME, *cursor, layout->frame_bytes);
 
 	if (!frame)
 		return -1;
 	*cursor = python_field64(frame, layout->frame_previous);
-	if (layout->frame_owner &&
-	    (uint8_t)frame[layout->frame_owner & 0xff] >= layout->first_shim_owner)
+	if (python_frame_is_shim(layout, frame))
 		return 0;
 
-	/* From 3.14 this is a _PyStackRef, with tags in its low bits. */
-	uint64_t address = python_field64(frame, layout->frame_code) & ~7ULL;
+	uint64_t address = python_frame_code(layout, frame);
+	struct python_frame *known =
+		memo ? &memo->frames[address * 0x9e3779b97f4a7c15ULL >> 61] : 0;
+
+	out->code = address;
+	if (known && address && known->code == address && !layout->frame_copy_index) {
+		out->offset = python_frame_offset(layout, reader, frame, frame, address);
+		out->tag = known->tag;
+		return 1;
+	}
+
 	const char *code = python_view(reader, PYTHON_SLOT_CODE, address, layout->code_bytes);
 
 	if (!code)
 		return -1;
-	out->code = address;
 	out->offset = python_frame_offset(layout, reader, frame, code, address);
 	out->tag = python_code_tag(layout, reader, code);
+	if (known)
+		*known = *out;
 	return 1;
 }
 
@@ -181,6 +224,7 @@ PYTHON_INLINE uint32_t python_walk(const struct python_layout *layout, struct py
 				   uint64_t thread_state, struct python_frame *frames,
 				   uint32_t room, enum python_walk_end *ret_end)
 {
+	struct python_memo memo = {0};
 	uint64_t cursor = 0;
 	uint32_t depth = 0;
 
@@ -191,7 +235,7 @@ PYTHON_INLINE uint32_t python_walk(const struct python_layout *layout, struct py
 	for (uint32_t steps = 0; cursor && steps < 2 * room + 4; steps++) {
 		struct python_frame spare;
 		struct python_frame *frame = depth < room ? &frames[depth] : &spare;
-		int found = python_walk_step(layout, reader, &cursor, frame);
+		int found = python_walk_step(layout, reader, &memo, &cursor, frame);
 
 		if (found < 0)
 			return depth;

@@ -73,7 +73,7 @@ void calls_enter(struct sampler_process *process, struct sampled_thread *thread,
 	const struct probed_function *function = probes_find(process->probes, record->ip);
 	struct open_call *call = &thread->call;
 
-	process->probe_hits++;
+	process->usage.probe_hits++;
 	if (!function || (int64_t)record->time_ns < process->probed_since_ns)
 		return;
 	/* A tail call has the same stack pointer, and finds the return address already replaced. */
@@ -99,7 +99,7 @@ void calls_return(struct sampler_process *process, struct sampled_thread *thread
 {
 	struct open_call *call = &thread->call;
 
-	process->probe_hits++;
+	process->usage.probe_hits++;
 	while (call->depth && call->returns[call->depth - 1].sp < record->sp)
 		call->depth--;
 	if (call->sp && record->sp > call->sp)

@@ -256,8 +256,12 @@ int ebpf_pause(struct ebpf *ebpf, struct sampler_process *process, bool paused, 
 
 static void follow_up(struct ebpf *ebpf, struct sampler_process *process, int64_t now_ns)
 {
-	uint64_t lost = __atomic_load_n(&counters(ebpf, process)->lost_records, __ATOMIC_RELAXED);
+	struct process_counters *shared = counters(ebpf, process);
+	uint64_t lost = __atomic_load_n(&shared->lost_records, __ATOMIC_RELAXED);
 
+	process->usage.tick_period_ns = ebpf->period_ns;
+	process->usage.tick_ns = (int64_t)__atomic_load_n(&shared->tick_ns, __ATOMIC_RELAXED);
+	process->usage.other_ns = (int64_t)__atomic_load_n(&shared->other_ns, __ATOMIC_RELAXED);
 	if (lost != process->lost_records) {
 		process_report_loss(process, now_ns, LOSS_SAMPLER, lost - process->lost_records);
 		process->lost_records = lost;

@@ -67,7 +67,7 @@ struct sampler_process {
 	struct operators *operators;
 	struct probes *probes;
 	int64_t probed_since_ns; /* 0 while the probes are off */
-	uint64_t probe_hits;
+	struct sampler_usage usage;
 
 	/* With polling. */
 	int64_t scanned_ns;

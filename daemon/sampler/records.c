@@ -146,6 +146,8 @@ void records_handle(struct sampler_process *process, const struct record *record
 		process_report_loss(process, record->time_ns, LOSS_SAMPLER, 1);
 		return;
 	}
+	process->usage.ticks += record->kind == RECORD_TICK;
+	process->usage.switches += record->kind == RECORD_BLOCK || record->kind == RECORD_PREEMPT;
 	switch (record->kind) {
 	case RECORD_TICK:
 		on_tick(process, thread, record, period_ns);

@@ -138,7 +138,7 @@ int sampler_probe_calls(struct sampler *sampler, struct sampler_process *process
 	return error_hint(err, -ENOTSUP, "run as root, or start the job with `gpusampd run`");
 }
 
-uint64_t sampler_probe_hits(const struct sampler *sampler, const struct sampler_process *process)
+const struct sampler_usage *sampler_usage(const struct sampler_process *process)
 {
-	return sampler->ebpf ? process->probe_hits : 0;
+	return &process->usage;
 }

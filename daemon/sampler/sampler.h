@@ -78,5 +78,12 @@ int64_t sampler_drain(struct sampler *sampler);
 int sampler_probe_calls(struct sampler *sampler, struct sampler_process *process, bool on,
 			struct error *err);
 
-/* How many times those probes have been hit so far, entries and returns alike. */
-uint64_t sampler_probe_hits(const struct sampler *sampler, const struct sampler_process *process);
+/* What eBPF has done in a process's threads so far. Polling does nothing there. */
+struct sampler_usage {
+	uint64_t ticks, switches;
+	uint64_t probe_hits; /* entries and returns alike */
+	int64_t tick_period_ns;
+	int64_t tick_ns, other_ns; /* the time in the programs themselves */
+};
+
+const struct sampler_usage *sampler_usage(const struct sampler_process *process);

@@ -217,7 +217,7 @@ static struct config *config_new(void)
 		.max_jobs = 32,
 		.full_for_ns = 5 * SECOND,
 		.allow_injection = true,
-		.sample_rate_hz = 200,
+		.sample_rate_hz = 100,
 		.max_overhead = 0.01,
 		.history_bytes = 1 << 30,
 		.history_age_ns = 7 * DAY,

@@ -57,7 +57,6 @@ struct member {
 	struct edge edge;
 	struct governor governor;
 	struct meter meter;
-	bool sampling_paused;
 	enum level level, last_level;
 	enum level ready_level; /* what it would have, while a marked window is still shut */
 	int64_t level_ns;
@@ -89,10 +88,10 @@ static void put_event(struct sink *sink, const struct event *event)
 	if (member->phase == PHASE_NO_CUDA && seen.kind == EVENT_SAMPLE &&
 	    (seen.flags & FLAG_IN_DRIVER))
 		member->in_driver_ns += seen.amount;
-	if (seen.kind == EVENT_CALL)
+	if (seen.kind == EVENT_CALL) {
 		governor_observe(&member->governor, &seen);
-	if (seen.kind == EVENT_CALL ? member->phase == PHASE_AGENT : has_ebpf(member))
-		meter_count(&member->meter, &seen);
+		member->meter.calls += member->phase == PHASE_AGENT;
+	}
 	if (seen.stack && member->listing)
 		listing_note(member->listing, seen.stack, seen.kind == EVENT_CALL);
 	sink_put(member->stage->options.sink, &seen);
@@ -188,10 +187,8 @@ static int64_t cover(struct member *member, enum level level, int64_t at_ns)
 /* Returns whether the sampler is now as asked. */
 static bool pause_sampling(struct member *member, bool paused)
 {
-	if (!member->sampled ||
-	    sampler_pause(member->stage->sampler, member->sampled, paused, NULL) == 0)
-		member->sampling_paused = paused;
-	return member->sampling_paused == paused;
+	return !member->sampled ||
+	       sampler_pause(member->stage->sampler, member->sampled, paused, NULL) == 0;
 }
 
 static struct governor_reading take_reading(const struct member *member)
@@ -201,7 +198,7 @@ static struct governor_reading take_reading(const struct member *member)
 		.unix_ns = clock_ns(CLOCK_REALTIME),
 		.counted_ns = member->stage->options.max_overhead
 				      ? meter_cost_ns(&member->meter)
-				      : (int64_t)member->meter.probe_hits * METER_PROBE_NS,
+				      : (int64_t)member->meter.usage.probe_hits * METER_PROBE_NS,
 		.open_ns = member->level == LEVEL_NONE ? 0 : member->level_ns,
 		.at_rest = member->phase != PHASE_AGENT || link_settled(member->link),
 	};
@@ -474,6 +471,7 @@ void member_dismiss(struct member *member)
 {
 	report_cost(member, cover(member, LEVEL_NONE, monotonic_ns()));
 	member->meter.reported_until_ns = 0;
+	member->meter.usage = (struct sampler_usage){0};
 	stop_sampling(member);
 	enter(member, PHASE_WATCHED);
 }
@@ -634,9 +632,7 @@ static void advance(struct member *member, int64_t now_ns)
 		return;
 
 	if (member->sampled)
-		member->meter.probe_hits =
-			sampler_probe_hits(member->stage->sampler, member->sampled);
-	meter_advance(&member->meter, now_ns, !member->sampling_paused);
+		meter_advance(&member->meter, now_ns, sampler_usage(member->sampled));
 	govern(member);
 	if (now_ns - member->meter.reported_until_ns >= COST_PERIOD_NS)
 		report_cost(member, now_ns);

@@ -14,31 +14,26 @@ void meter_begin(struct meter *meter, int64_t at_ns)
 	meter->reported_ns = meter_cost_ns(meter);
 }
 
-void meter_count(struct meter *meter, const struct event *event)
+void meter_advance(struct meter *meter, int64_t now_ns, const struct sampler_usage *usage)
 {
-	meter->states += event->kind == EVENT_STATE;
-	meter->calls += event->kind == EVENT_CALL;
-	if (event->kind == EVENT_SAMPLE) {
-		meter->ticks++;
-		meter->tick_period_ns = (int64_t)event->amount;
-	}
-}
+	const struct sampler_usage *last = &meter->usage;
+	uint64_t ticks = usage->ticks - last->ticks;
+	double ticks_ns = usage->tick_ns - last->tick_ns + (int64_t)ticks * METER_TICK_NS;
+	/* Threads that run side by side are interrupted side by side. */
+	double threads = (double)ticks * usage->tick_period_ns /
+			 (now_ns - meter->updated_ns + usage->tick_period_ns + 1);
 
-void meter_advance(struct meter *meter, int64_t now_ns, bool sampling)
-{
-	if (meter->updated_ns && sampling)
-		meter->sampled_ns += now_ns - meter->updated_ns;
+	meter->sampler_ns += (int64_t)(ticks_ns / MAX(threads, 1)) + usage->other_ns -
+			     last->other_ns +
+			     (int64_t)(usage->switches - last->switches) * METER_SWITCH_NS +
+			     (int64_t)(usage->probe_hits - last->probe_hits) * METER_PROBE_NS;
+	meter->usage = *usage;
 	meter->updated_ns = now_ns;
 }
 
 int64_t meter_cost_ns(const struct meter *meter)
 {
-	/* Threads that run side by side are interrupted side by side. */
-	uint64_t ticks =
-		MIN(meter->ticks, (uint64_t)(meter->sampled_ns / MAX(meter->tick_period_ns, 1)));
-
-	return (int64_t)(ticks * METER_TICK_NS + meter->states * METER_STATE_NS +
-			 meter->calls * METER_CALL_NS + meter->probe_hits * METER_PROBE_NS);
+	return meter->sampler_ns + (int64_t)meter->calls * METER_CALL_NS;
 }
 
 void meter_report(struct meter *meter, int64_t now_ns, int64_t cost_ns, enum cost_method method,
@@ -58,7 +53,7 @@ void meter_report(struct meter *meter, int64_t now_ns, int64_t cost_ns, enum cos
 
 uint32_t meter_limit_rate(uint32_t rate_hz, double budget)
 {
-	double affordable_hz = MAX(budget / 4 * SECOND / METER_TICK_NS, LOWEST_RATE_HZ);
+	double affordable_hz = MAX(budget / 2 * SECOND / METER_DEEP_TICK_NS, LOWEST_RATE_HZ);
 
 	return budget && affordable_hz < rate_hz ? (uint32_t)affordable_hz : rate_hz;
 }

@@ -2,22 +2,22 @@
 /* Counts what recording takes from one process's threads, and reports it. No clock. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "daemon/base/clock.h"
-#include "daemon/model/event.h"
+#include "daemon/sampler/sampler.h"
 
-/* What each costs the job with 40 frames on a virtual machine. docs/performance.md has the method.
- */
+/* eBPF times itself. These are what it cannot see, as they were on a virtual machine. */
 #define METER_TICK_NS (15 * MICROSECOND)
-#define METER_STATE_NS (2 * MICROSECOND)
-#define METER_PROBE_NS (10 * MICROSECOND)
+#define METER_SWITCH_NS (2 * MICROSECOND)
+#define METER_PROBE_NS (5 * MICROSECOND)
 #define METER_CALL_NS 500
+/* A whole tick at a deep stack, by which a rate is chosen before any has been timed. */
+#define METER_DEEP_TICK_NS (40 * MICROSECOND)
 
+/* A zeroed one has counted nothing. */
 struct meter {
-	int64_t tick_period_ns;
-	uint64_t ticks, states, calls, probe_hits;
-	int64_t sampled_ns; /* how long the sampler has run */
+	uint64_t calls; /* that the agent has timed */
+	struct sampler_usage usage;
+	int64_t sampler_ns; /* what that usage, and any earlier one, has cost */
 	int64_t updated_ns;
 	int64_t reported_until_ns; /* 0 until it has begun */
 	int64_t reported_ns;
@@ -26,11 +26,8 @@ struct meter {
 /* Coverage opens at @at_ns. Reports run from the first time that it does. */
 void meter_begin(struct meter *meter, int64_t at_ns);
 
-/* Takes an event of the eBPF sampler, or a call of the agent. */
-void meter_count(struct meter *meter, const struct event *event);
-
-/* Notes whether the sampler has been running since the last call. */
-void meter_advance(struct meter *meter, int64_t now_ns, bool sampling);
+/* Takes the sampler's totals. */
+void meter_advance(struct meter *meter, int64_t now_ns, const struct sampler_usage *usage);
 
 int64_t meter_cost_ns(const struct meter *meter);
 
@@ -38,5 +35,5 @@ int64_t meter_cost_ns(const struct meter *meter);
 void meter_report(struct meter *meter, int64_t now_ns, int64_t cost_ns, enum cost_method method,
 		  uint32_t process, struct sink *sink);
 
-/* The sampling rate at which ticks take a quarter of @budget, if that is below @rate_hz. */
+/* The sampling rate at which ticks take half of @budget at most, if that is below @rate_hz. */
 uint32_t meter_limit_rate(uint32_t rate_hz, double budget);

@@ -155,6 +155,15 @@ def test_a_code_object_at_a_reused_address_keeps_its_own_lines(traced):
     assert tops == [(f"<cell {number:03}>", number % 7 + 1) for number in range(200)]
 
 
+def test_a_file_name_of_a_subclass_of_str_is_not_read_past_its_object(traced):
+    puppet, link = traced()
+    puppet.do("subclass_name")
+    link.ask("R")
+
+    (call,) = link.of(E.EVENT_CALL)
+    assert set(call.stack[0]["file"]) == {"x"}
+
+
 def test_a_very_deep_stack_keeps_its_inner_frames(traced):
     puppet, link = traced()
     puppet.do("recurse")

@@ -198,7 +198,21 @@ Test(meter, a_small_budget_lowers_the_sampling_rate)
 {
 	cr_assert_eq(meter_limit_rate(1000, 0), 1000);
 	cr_assert_eq(meter_limit_rate(1000, 0.5), 1000);
-	cr_assert_leq(meter_limit_rate(1000, 0.01) * METER_TICK_NS, 0.0025 * SECOND);
+	cr_assert_eq(meter_limit_rate(1000, 0.01), 125);
 	cr_assert_eq(meter_limit_rate(1000, 0.001), 50);
 	cr_assert_eq(meter_limit_rate(10, 0.001), 10);
+}
+
+Test(meter, ticks_on_many_cores_cost_the_job_what_those_on_one_do)
+{
+	struct meter one = {0}, many = {0};
+	struct sampler_usage usage = {
+		.ticks = 1000, .tick_period_ns = MILLISECOND, .tick_ns = 20 * MILLISECOND};
+
+	meter_advance(&one, SECOND, &usage);
+	usage.ticks *= 16;
+	usage.tick_ns *= 16;
+	meter_advance(&many, SECOND, &usage);
+	cr_assert_eq(meter_cost_ns(&one), 20 * MILLISECOND + 1000 * METER_TICK_NS);
+	cr_assert_float_eq((double)meter_cost_ns(&many) / meter_cost_ns(&one), 1, 0.01);
 }

@@ -110,6 +110,12 @@ def generated():
         exec(compile(source, f"<cell {number:03}>", "exec"))
 
 
+def subclass_name():
+    """The text of such a name is not inside its object, so its length says nothing of that."""
+    name = type("Name", (str,), {})("x" * 200_000_000)
+    exec(compile("runtime.cudaStreamSynchronize(None)", "", "exec").replace(co_filename=name))
+
+
 def recurse(depth=400):
     return recurse(depth - 1) if depth else step()
 
