@@ -23,7 +23,7 @@ bench-ranks: all venv build/tests/service/stream_pb2.py ## time a report over 1,
 bench-soak: all venv simgpu-12 build/tests/service/stream_pb2.py ## strain the service for 20 minutes (root; ARGS='--minutes N')
 	$(Q)PYTHONPATH=tests/e2e $(VENV)/bin/python tests/bench/soak.py $(ARGS)
 
-.PHONY: bench-slowdown venv-profilers
+.PHONY: bench bench-slowdown bench-footprint venv-profilers
 
 BENCH_RUN = PYTHONPATH=tests/e2e:tests/simgpu $(VENV)/bin/python
 
@@ -33,4 +33,17 @@ venv-profilers: venv
 bench-slowdown: all venv-profilers simgpu-12 build/tests/service/stream_pb2.py ## slowdown beside other profilers, in 12 minutes (root; ARGS=--help)
 	$(Q)$(BENCH_RUN) tests/bench/slowdown.py $(ARGS)
 
+bench-footprint: all venv simgpu-12 build/tests/service/stream_pb2.py ## time to the first data, pause, memory and idle cost, in 17 minutes (root; ARGS=--help)
+	$(Q)$(BENCH_RUN) tests/bench/footprint.py $(ARGS)
+
 include tests/bench/pipeline.mk
+
+BENCHMARKS := agent slowdown footprint pipeline size traces
+
+# One at a time even under -j, since each needs the machine to itself.
+bench: ## run the six benchmarks that have targets (root)
+	@failed=; for name in $(BENCHMARKS); do \
+		printf '\n## make bench-%s\n' $$name; \
+		$(MAKE) bench-$$name ARGS= || failed="$$failed bench-$$name"; \
+	done; \
+	[ -z "$$failed" ] || { echo "failed:$$failed" >&2; exit 1; }

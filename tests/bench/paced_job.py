@@ -112,9 +112,8 @@ class Job:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("role", choices=["job", "twin", "alone", "once"])
+    parser.add_argument("role", choices=["job", "twin", "once"])
     parser.add_argument("workload")
-    parser.add_argument("pipes", type=int, nargs="*", help="for the question, and for the reply")
     arguments = parser.parse_args()
 
     step = getattr(workloads, arguments.workload)()
@@ -123,12 +122,11 @@ def main() -> None:
         step()
     answer({"pid": os.getpid(), "last_step": [start_ns, time.monotonic_ns()]})
 
+    # FIFOs in the working directory, since Scalene passes no descriptors on.
     if arguments.role == "job":
-        Job(step, *arguments.pipes).run()
+        Job(step, os.open("question", os.O_WRONLY), os.open("reply", os.O_RDONLY)).run()
     elif arguments.role == "twin":
-        be_twin(step, *arguments.pipes)
-    while arguments.role == "alone":
-        step()
+        be_twin(step, os.open("question", os.O_RDONLY), os.open("reply", os.O_WRONLY))
 
 
 if __name__ == "__main__":

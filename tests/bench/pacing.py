@@ -81,27 +81,18 @@ class Track:
     def __init__(self, stack: ExitStack, workload: str, folder: Path) -> None:
         self.workload, self.folder = workload, folder
         self.mark = uuid.uuid4().hex
-        (asked, ask), (hear, told) = os.pipe(), os.pipe()
-        for pipe in (asked, ask, hear, told):
-            stack.callback(os.close, pipe)
-        self.pipes = (ask, hear)
-
-        twin = stack.enter_context(self.start("twin", (asked, told)))
-        self.job = stack.enter_context(self.start("job", self.pipes, TEST_NODE=self.mark))
+        for name in ("question", "reply"):
+            os.mkfifo(folder / name)
+        twin = stack.enter_context(self.start("twin"))
+        self.job = stack.enter_context(self.start("job", TEST_NODE=self.mark))
         twin.ready()
         self.job.ready()
         self.calls_per_step = self.count_calls()
         self.job.work()
 
-    def start(
-        self,
-        role: str,
-        pipes: Sequence[int] = (),
-        program: Sequence[object] = (PACED_JOB,),
-        **env: object,
-    ) -> PacedJob:
-        command = [SIMGPU, PROFILERS / "python", *program, role, self.workload, *pipes]
-        return PacedJob(command, env=env, pass_fds=pipes, cwd=self.folder)
+    def start(self, role: str, program: Sequence[object] = (PACED_JOB,), **env: object) -> PacedJob:
+        command = [SIMGPU, PROFILERS / "python", *program, role, self.workload]
+        return PacedJob(command, env=env, cwd=self.folder)
 
     def count_calls(self) -> int:
         """One step's calls that launch, copy or wait. The log is costly, so this runs apart."""

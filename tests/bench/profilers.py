@@ -133,7 +133,7 @@ def job_under_scalene(track: Track) -> Iterator[PacedJob]:
     """Scalene can be neither attached nor wholly switched off, so it gets a job of its own."""
     output = track.folder / "scalene.json"
     program = ["-m", "scalene", "run", "--outfile", output, PACED_JOB, "---"]
-    with track.start("job", track.pipes, program) as job:
+    with track.start("job", program) as job:
         job.ready()
         job.work()
         yield job
