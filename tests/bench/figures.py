@@ -23,18 +23,23 @@ class Change(NamedTuple):
         return "{:+.{d}%} ({:+.{d}%} to {:+.{d}%})".format(*self, d=digits)
 
 
-def change(before: Sequence[float], after: Sequence[float]) -> Change:
-    """Compares the means. The interval is Welch's, on the logarithm of their ratio."""
-    errors = [
-        (statistics.variance(group) / statistics.fmean(group) ** 2 / len(group), len(group) - 1)
-        for group in (before, after)
-    ]
-    variance = sum(error for error, _ in errors)
-    freedom = variance**2 / sum(error**2 / degrees for error, degrees in errors)
+def pooled(parts: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    """The sum of the numerators over that of the denominators, and its relative variance."""
+    above, below = map(sum, zip(*parts))
+    residuals = [numerator / above - denominator / below for numerator, denominator in parts]
+    return above / below, statistics.variance(residuals) * len(parts)
+
+
+def change(before: Sequence[tuple[float, float]], after: Sequence[tuple[float, float]]) -> Change:
+    """Compares two pooled ratios, such as time over work, with Welch's interval on a log scale."""
+    (old, old_variance), (new, new_variance) = pooled(before), pooled(after)
+    variance = old_variance + new_variance
+    freedom = variance**2 / (
+        old_variance**2 / (len(before) - 1) + new_variance**2 / (len(after) - 1)
+    )
     student = STUDENT[max((degrees for degrees in STUDENT if degrees <= freedom), default=1)]
-    ratio = statistics.fmean(after) / statistics.fmean(before)
     margin = math.exp(student * math.sqrt(variance))
-    return Change(ratio - 1, ratio / margin - 1, ratio * margin - 1)
+    return Change(new / old - 1, new / old / margin - 1, new / old * margin - 1)
 
 
 def percentile(values: Sequence[float], percent: float) -> float:

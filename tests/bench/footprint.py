@@ -12,7 +12,6 @@ import os
 import re
 import statistics
 import subprocess
-import sys
 import time
 import uuid
 from collections.abc import Iterator
@@ -22,7 +21,7 @@ from typing import Any
 
 from figures import percentile, print_head, print_row
 from pacing import cpu_ns, read_answer
-from profilers import check_report, default_service, interrupt
+from profilers import check_report, default_service, interrupt, prepare
 from serving import SYSTEM_PYTHON
 from support import GPUSAMPD, PYTHON, SIMGPU, Job
 
@@ -170,8 +169,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=10, help="the length of memory")
     parser.add_argument("--idle-seconds", type=float, default=64, help="for each row of idle")
     arguments = parser.parse_args()
-    if os.geteuid() != 0:
-        sys.exit("this benchmark needs root, for eBPF and ptrace")
+    prepare()
 
     if "start" in arguments.parts:
         measure_start(arguments.attaches)

@@ -17,6 +17,8 @@ import statistics
 import struct
 import sys
 import time
+import warnings
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -97,17 +99,17 @@ class Job:
         return sum(hits for lines in timings.values() for _, hits, _ in lines)
 
     def start_torch_profiler(self) -> None:
+        warnings.filterwarnings("ignore", ".*Profiler clears events")
         self.profiler = torch.profiler.profile(with_stack=True)
         self.profiler.start()
 
     def stop_torch_profiler(self) -> bool:
         """Returns whether it saw both the device and Python's frames."""
         self.profiler.stop()
-        events = self.profiler.profiler.kineto_results.events()
+        self.profiler.export_chrome_trace("trace.json")
         self.profiler = None
-        return any(e.device_type() == torch.autograd.DeviceType.CUDA for e in events) and any(
-            "workloads.py" in e.name() or "workloads.py" in "".join(e.stack()) for e in events
-        )
+        trace = Path("trace.json").read_bytes()
+        return b'"cat": "kernel"' in trace and b"workloads.py(" in trace
 
 
 def main() -> None:

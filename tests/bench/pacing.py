@@ -84,19 +84,21 @@ class Track:
         for name in ("question", "reply"):
             os.mkfifo(folder / name)
         twin = stack.enter_context(self.start("twin"))
-        self.job = stack.enter_context(self.start("job", TEST_NODE=self.mark))
+        self.job = stack.enter_context(self.start("job", env={"TEST_NODE": self.mark}))
         twin.ready()
         self.job.ready()
         self.calls_per_step = self.count_calls()
         self.job.work()
 
-    def start(self, role: str, program: Sequence[object] = (PACED_JOB,), **env: object) -> PacedJob:
+    def start(
+        self, role: str, program: Sequence[object] = (PACED_JOB,), **options: Any
+    ) -> PacedJob:
         command = [SIMGPU, PROFILERS / "python", *program, role, self.workload]
-        return PacedJob(command, env=env, cwd=self.folder)
+        return PacedJob(command, cwd=self.folder, **options)
 
     def count_calls(self) -> int:
         """One step's calls that launch, copy or wait. The log is costly, so this runs apart."""
         log = self.folder / f"{self.workload}.truth"
-        with self.start("once", SIMGPU_LOG=log) as job:
+        with self.start("once", env={"SIMGPU_LOG": log}) as job:
             start_ns, end_ns = read_answer(job)["last_step"]
         return sum(start_ns <= call.start_ns < end_ns for call in Truth(log).calls)

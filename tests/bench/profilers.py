@@ -1,13 +1,15 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The profilers that slowdown.py compares, each with its default settings.
+"""The profilers that slowdown.py compares, with their defaults except where one says.
 
 Each is a context that is on while it is open. Starting, stopping and writing the profile are
 outside it. On leaving, each checks that its profile shows the workload.
 """
 
 import json
+import os
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -26,6 +28,14 @@ PROGRAM = "workloads.py"
 class Running:
     pid: int = 0  # of the profiler's own process, if it has one
     report: dict[str, Any] = field(default_factory=dict)  # gpusampd's, once it has stopped
+
+
+def prepare() -> None:
+    if os.geteuid() != 0:
+        sys.exit("this benchmark needs root, for eBPF and ptrace")
+    # The jobs are in sessions of their own, and only an orderly exit ends them.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
 
 
 def interrupt(tool: Job) -> bytes:
@@ -130,10 +140,15 @@ def in_process(track: Track, name: str) -> Iterator[Running]:
 
 @contextmanager
 def job_under_scalene(track: Track) -> Iterator[PacedJob]:
-    """Scalene can be neither attached nor wholly switched off, so it gets a job of its own."""
+    """Scalene can be neither attached nor wholly switched off, so it gets a job of its own.
+
+    It profiles CPU and memory. Its default adds torch.profiler, which has a row of its own here,
+    and then stops a launch-bound job for tens of seconds at a time to digest the events.
+    """
     output = track.folder / "scalene.json"
-    program = ["-m", "scalene", "run", "--outfile", output, PACED_JOB, "---"]
-    with track.start("job", program) as job:
+    options = ["--cpu-only", "--memory", "--outfile", output]
+    program = ["-m", "scalene", "run", *options, PACED_JOB, "---"]
+    with track.start("job", program, stderr=subprocess.STDOUT) as job:
         job.ready()
         job.work()
         yield job

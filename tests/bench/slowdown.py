@@ -6,7 +6,6 @@ each is corrected for the machine's speed at the time, as paced_job.py describes
 """
 
 import argparse
-import os
 import statistics
 import sys
 import tempfile
@@ -48,12 +47,12 @@ class Cell:
     tool_cores: list[float] = field(default_factory=list)
     reports: list[dict[str, Any]] = field(default_factory=list)
 
-    def change(self, figure: Callable[[Period], float]) -> Change:
+    def change(self, figure: Callable[[Period], tuple[float, float]]) -> Change:
         return change(list(map(figure, self.off)), list(map(figure, self.on)))
 
     @property
     def slowdown(self) -> Change:
-        return self.change(lambda period: period.wall_ns / period.usual_ns)
+        return self.change(lambda period: (period.wall_ns, period.usual_ns))
 
     def rounds(self, limit_s: float) -> Iterator[None]:
         """Goes on until the time is up, or the slowdown is known to 0.1% or a tenth of itself."""
@@ -143,7 +142,7 @@ TOOLS = {
         is_peer=True,
     ),
     "austin": Tool("Austin", partial(alternate, profilers.austin), is_peer=True),
-    "scalene": Tool("Scalene", beside_scalene, is_peer=True),
+    "scalene": Tool("Scalene, CPU and memory", beside_scalene, is_peer=True),
     "line_profiler": Tool(
         "line_profiler",
         partial(alternate, with_options(profilers.in_process, "line_profiler")),
@@ -177,8 +176,8 @@ def print_cell(workload: str, tool: str, cell: Cell) -> None:
         TOOLS[tool].title,
         cell.slowdown,
         judge(workload, tool, cell.slowdown),
-        cell.change(lambda period: period.wall_ns / period.steps),
-        cell.change(lambda period: period.cpu_ns / period.usual_ns),
+        cell.change(lambda period: (period.wall_ns, period.steps)),
+        cell.change(lambda period: (period.cpu_ns, period.usual_ns)),
         mean(cell.tool_cores),
         mean(estimates),
         mean([result["covered_ns"] / result["duration_ns"] for result in cell.reports]),
@@ -235,8 +234,7 @@ def main() -> None:
         help="the time limit for each tool on each workload, and half that of governed and service",
     )
     arguments = parser.parse_args()
-    if os.geteuid() != 0:
-        sys.exit("this benchmark needs root, for eBPF and ptrace")
+    profilers.prepare()
 
     for workload in arguments.workloads:
         usual = [name for name, tool in TOOLS.items() if workload != "sync" or not tool.is_peer]
