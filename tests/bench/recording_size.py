@@ -91,7 +91,7 @@ def describe_recording(path: Path) -> tuple[list[str], float]:
 
 def measure_history(node: Node) -> float:
     """Traces without a pause, which gives the most rows. Definitions count once an hour."""
-    node.configure("[tracing]\nfull_every = 1s\nfull_for = 10m")
+    node.configure("[tracing]\nfull_every = 1s\nfull_for = 10m\nmax_overhead = off")
     node.serve()
     deadline_s = time.monotonic() + DEADLINE_S
     while time.monotonic() < deadline_s:
