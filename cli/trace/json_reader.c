@@ -11,6 +11,7 @@
 
 /* The limit on a token is checked after each slice. */
 #define SLICE_BYTES (128 << 10)
+#define COUNT_BYTES 128
 #define NUMBER_LIMIT (INT64_C(1) << 62)
 
 struct encoding {
@@ -145,11 +146,19 @@ static size_t skip(struct reader *reader, const unsigned char *bytes, size_t siz
 
 static uint64_t count_lines(const unsigned char *bytes, size_t size_bytes)
 {
-	const unsigned char *end = bytes + size_bytes;
 	uint64_t lines = 0;
+	size_t at = 0;
 
-	for (; (bytes = memchr(bytes, '\n', end - bytes)); bytes++)
-		lines++;
+	/* Lines are short, and the compiler vectorises a loop of fixed length. */
+	for (; at + COUNT_BYTES <= size_bytes; at += COUNT_BYTES) {
+		uint8_t found = 0;
+
+		for (size_t i = 0; i < COUNT_BYTES; i++)
+			found += bytes[at + i] == '\n';
+		lines += found;
+	}
+	for (; at < size_bytes; at++)
+		lines += bytes[at] == '\n';
 	return lines;
 }
 
@@ -316,9 +325,34 @@ static bool read_exponent(const char *at, const char *end, int *ret_exponent)
 	return true;
 }
 
+/* Nearly every number has no sign, no exponent, nothing to round and too few digits to overflow. */
+static bool read_plain_number(const char *at, const char *end, int shift, int64_t *ret_value)
+{
+	const char *first = at;
+	uint64_t value = 0;
+
+	for (; at < end && is_digit(*at); at++)
+		value = value * 10 + (*at - '0');
+	if (at == first || shift < 0 || at - first + shift > 18)
+		return false;
+
+	if (at < end && *at == '.')
+		for (at++; at < end && shift && is_digit(*at); at++, shift--)
+			value = value * 10 + (*at - '0');
+	if (at != end)
+		return false;
+	for (; shift; shift--)
+		value *= 10;
+	*ret_value = value;
+	return true;
+}
+
 bool json_scaled_number(const char *text, size_t size_bytes, int shift, int64_t *ret_value)
 {
 	const char *end = text + size_bytes;
+	if (read_plain_number(text, end, shift, ret_value))
+		return true;
+
 	bool negative = size_bytes && *text == '-';
 	const char *at = text + negative;
 	const char *point = skip_digits(at, end);

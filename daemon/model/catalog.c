@@ -12,13 +12,25 @@ struct slice {
 	size_t size_bytes;
 };
 
+static inline uint64_t mix(uint64_t hash, uint64_t word)
+{
+	hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;
+	return hash ^ hash >> 32;
+}
+
+/* A word at a time, since a trace repeats each long name in every event. */
 static inline khint_t hash_slice(struct slice slice)
 {
-	khint_t hash = 2166136261U;
+	uint64_t hash = slice.size_bytes, word = 0;
+	size_t at = 0;
 
-	for (size_t i = 0; i < slice.size_bytes; i++)
-		hash = (hash ^ (unsigned char)slice.text[i]) * 16777619U;
-	return hash;
+	for (; at + sizeof(word) <= slice.size_bytes; at += sizeof(word)) {
+		memcpy(&word, slice.text + at, sizeof(word));
+		hash = mix(hash, word);
+	}
+	for (word = 0; at < slice.size_bytes; at++)
+		word = word << 8 | (unsigned char)slice.text[at];
+	return mix(hash, word);
 }
 
 static inline bool same_slice(struct slice a, struct slice b)

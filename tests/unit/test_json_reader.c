@@ -17,6 +17,8 @@ Test(json_reader, numbers_keep_digits_that_a_double_would_lose)
 {
 	cr_assert_eq(nanoseconds("1694039968955744.001"), 1694039968955744001);
 	cr_assert_eq(nanoseconds("1.694039968955744001E+15"), 1694039968955744001);
+	cr_assert_eq(nanoseconds("999999999999999.999"), 999999999999999999);
+	cr_assert_eq(nanoseconds("12"), 12000);
 	cr_assert_eq(nanoseconds("-7"), -7000);
 	cr_assert_eq(nanoseconds("0.5"), 500);
 	cr_assert_eq(nanoseconds("25e-3"), 25);
@@ -31,8 +33,9 @@ Test(json_reader, numbers_are_rounded_to_the_nearest)
 
 Test(json_reader, other_text_and_huge_numbers_are_refused)
 {
-	static const char *const texts[] = {"",	  "-",	 "stream 7", "7x",
-					    "1e", "1e+", "1e999",    "5e15"};
+	static const char *const texts[] = {
+		"",	 "-",	 "stream 7",	     "7x", "1e",   "1e+",
+		"1e999", "5e15", "5000000000000000", ".5", "1.2.3"};
 
 	for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
 		cr_assert_eq(nanoseconds(texts[i]), REFUSED, "%s", texts[i]);
