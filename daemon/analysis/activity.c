@@ -123,6 +123,8 @@ static void append(struct timeline *timeline, struct segment segment)
 	if (timeline->segments.count >= SEGMENT_LIMIT)
 		forget_segments(timeline, SEGMENT_LIMIT / 2);
 	vec_push(&timeline->segments, segment);
+	/* The processor does not foresee the next line when many threads take turns. */
+	prefetch(vec_last(&timeline->segments), 8 * sizeof(segment));
 }
 
 static struct segment running(int64_t start_ns, uint32_t stack)

@@ -2,11 +2,8 @@
 #include "daemon/analysis/order.h"
 
 #include "daemon/analysis/call_index.h"
+#include "daemon/analysis/sorter.h"
 #include "daemon/base/slots.h"
-
-/* Its shuffle is unused, but without optimisation it stays and would need the library. */
-#define hts_drand48 drand48
-#include <htslib/ksort.h>
 
 /* Room for a device's clock to be off, and for links and overheads to follow their call. */
 #define MARGIN_NS (250 * MILLISECOND)
@@ -43,7 +40,8 @@ struct order {
 	VEC(struct event) held; /* those before @next are gone, and up to @sorted are in order */
 	size_t next, sorted;
 	VEC(struct event) loose; /* operations and links whose call has not come */
-	VEC(struct event) spare, operations;
+	VEC(struct event) operations;
+	struct sorter sorter;
 	VEC(struct event) stops; /* the held events that stop a process's recording */
 	VEC(struct join) joins;
 	VEC(struct part) parts;
@@ -52,32 +50,6 @@ struct order {
 	VEC(int64_t) latest_joined;	 /* by thread: the start of its latest call that has work */
 	int64_t horizon_ns, loss_ns;
 };
-
-/* A total order, so that the order of arrival changes nothing. */
-static inline bool comes_before(const struct event *a, const struct event *b)
-{
-	if (a->start_ns != b->start_ns)
-		return a->start_ns < b->start_ns;
-
-	/* A window opens before, and closes after, whatever else happens at that moment. */
-	int a_turn = a->kind == EVENT_COVERAGE ? (a->type == LEVEL_NONE ? 2 : -2)
-					       : a->kind == EVENT_CALL;
-	int b_turn = b->kind == EVENT_COVERAGE ? (b->type == LEVEL_NONE ? 2 : -2)
-					       : b->kind == EVENT_CALL;
-	if (a_turn != b_turn)
-		return a_turn < b_turn;
-	if (a->end_ns != b->end_ns)
-		return a->end_ns < b->end_ns;
-	if (a->correlation != b->correlation)
-		return a->correlation < b->correlation;
-	return memcmp(a, b, offsetof(struct event, cuda_event)) < 0;
-}
-
-#define COMES_BEFORE(a, b) comes_before(&(a), &(b))
-#pragma GCC diagnostic ignored "-Wmissing-prototypes"
-typedef struct event sortable_event;
-// NOLINTNEXTLINE
-KSORT_INIT_STATIC(events, sortable_event, COMES_BEFORE)
 
 struct order *order_new(struct scope *scope, struct order_client *client)
 {
@@ -97,7 +69,7 @@ void order_free(struct order *order)
 
 	vec_free(&order->held);
 	vec_free(&order->loose);
-	vec_free(&order->spare);
+	sorter_free(&order->sorter);
 	vec_free(&order->stops);
 	vec_free(&order->operations);
 	vec_free(&order->joins);
@@ -117,15 +89,6 @@ static uint32_t process_of(const struct order *order, const struct event *event)
 						  : event->owner;
 }
 
-static void sort_events(struct order *order, struct event *events, size_t count)
-{
-	if (count < 2)
-		return;
-
-	vec_reserve(&order->spare, count);
-	ks_mergesort(events, count, events, order->spare.items);
-}
-
 /* New events are mostly later than those that are held, so only the end is sorted again. */
 static void sort_held(struct order *order)
 {
@@ -138,7 +101,7 @@ static void sort_held(struct order *order)
 	while (from > order->next && held[from - 1].start_ns >= earliest_ns)
 		from--;
 	if (from < order->held.count)
-		sort_events(order, held + from, order->held.count - from);
+		sorter_sort(&order->sorter, held + from, order->held.count - from);
 	order->sorted = order->held.count;
 }
 
@@ -248,12 +211,12 @@ static void close_join(struct order *order, const struct event *call, struct eve
 
 		if (part->event.kind == EVENT_OPERATION)
 			collect_operation(order, call, part->event);
-		else if (!link->kind || comes_before(&part->event, link))
+		else if (!link->kind || event_comes_before(&part->event, link))
 			*link = part->event;
 		join->parts = part->next;
 		slots_give_back(&order->part_slots, id);
 	}
-	sort_events(order, order->operations.items, order->operations.count);
+	sorter_sort(&order->sorter, order->operations.items, order->operations.count);
 
 	call_index_remove(index, call->correlation, call->device);
 	if (call->alias)

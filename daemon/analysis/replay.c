@@ -102,10 +102,12 @@ static size_t lead_index(struct replay *replay)
 
 void replay_switch_to(struct replay *replay, uint32_t thread)
 {
-	size_t own = thread_index(replay, thread), lead = lead_index(replay);
+	size_t own = thread_index(replay, thread);
+	bool leads = thread == scope_coverage(replay->scope, replay->process)->lead_thread;
+	size_t lead = leads ? own : lead_index(replay);
 
 	replay->thread = &replay->threads.items[own];
-	if (own == lead)
+	if (leads)
 		return;
 
 	/* Other threads mostly serve the leading one, so they keep up with it. */

@@ -395,7 +395,8 @@ void waits_take_call(struct waits *waits, struct call *call, const struct event 
 			take_probed_call(call);
 		pair_with_copy(waits, call);
 	}
-	call->replayed_end_ns = replay_time(waits->replay, call->event->end_ns);
+	if (waits->scope->client->call)
+		call->replayed_end_ns = replay_time(waits->replay, call->event->end_ns);
 }
 
 void waits_take_operation(struct waits *waits, const struct event *operation)

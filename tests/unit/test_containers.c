@@ -3,6 +3,7 @@
 #include <criterion/criterion.h>
 
 #include "daemon/analysis/call_index.h"
+#include "daemon/analysis/sorter.h"
 #include "daemon/analysis/tally.h"
 #include "daemon/base/slots.h"
 
@@ -89,6 +90,30 @@ Test(slots, never_gives_one_out_twice_and_stays_small)
 	}
 	cr_assert_eq(slots.count, KEYS);
 	slots_free(&slots);
+}
+
+static int by_event(const void *a, const void *b)
+{
+	return event_comes_before(b, a) - event_comes_before(a, b);
+}
+
+Test(sorter, agrees_with_qsort_for_any_number_of_runs)
+{
+	static struct event events[KEYS], expected[KEYS];
+	struct sorter sorter = {0};
+
+	for (uint32_t count = 0; count < KEYS; count++) {
+		uint32_t run_length = 1 + below(count + 1);
+
+		for (uint32_t i = 0; i < count; i++)
+			events[i] =
+				(struct event){.start_ns = i % run_length / 2, .stack = below(3)};
+		memcpy(expected, events, sizeof(events));
+		qsort(expected, count, sizeof(*expected), by_event);
+		sorter_sort(&sorter, events, count);
+		cr_assert_arr_eq(events, expected, sizeof(events));
+	}
+	sorter_free(&sorter);
 }
 
 Test(tally, rows_stay_apart_and_in_place)
