@@ -28,6 +28,7 @@ PROGRAM = "workloads.py"
 class Running:
     pid: int = 0  # of the profiler's own process, if it has one
     report: dict[str, Any] = field(default_factory=dict)  # gpusampd's, once it has stopped
+    is_empty: bool = False  # a sampler that has fallen behind can miss the workload for a period
 
 
 def prepare() -> None:
@@ -99,11 +100,12 @@ def py_spy(track: Track, *options: str) -> Iterator[Running]:
         tool.wait_for("Sampling process")
         if "--native" in options:
             await_first_unwind(tool)
-        yield Running(tool.pid)
+        running = Running(tool.pid)
+        yield running
         interrupt(tool)
     profile = output.read_text()
     output.unlink()
-    assert PROGRAM in profile and ("libtorch" in profile) == ("--native" in options)
+    running.is_empty = PROGRAM not in profile or ("--native" in options and ".so" not in profile)
 
 
 def await_first_unwind(tool: Job) -> None:

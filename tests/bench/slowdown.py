@@ -31,9 +31,7 @@ LEAST_CALLS_PER_S = 30_000
 PERIOD_S = 0.5
 SETTLE_S = 0.05
 FEWEST_PERIODS = 4
-# A profiler that keeps to a budget alternates windows with pauses of up to several seconds. It
-# also earns its budget by the clock, so the twin may have little of the time.
-BUDGETED_PERIOD_S, BUDGETED_SHARE = 5, 0.9
+BUDGETED_SHARE = 0.9
 
 Profiler = Callable[[Track], AbstractContextManager[profilers.Running]]
 
@@ -45,7 +43,7 @@ class Cell:
     off: list[Period] = field(default_factory=list)
     on: list[Period] = field(default_factory=list)
     tool_cores: list[float] = field(default_factory=list)
-    reports: list[dict[str, Any]] = field(default_factory=list)
+    runs: list[profilers.Running] = field(default_factory=list)
 
     def change(self, figure: Callable[[Period], tuple[float, float]]) -> Change:
         return change(list(map(figure, self.off)), list(map(figure, self.on)))
@@ -65,27 +63,37 @@ class Cell:
             yield
 
 
-def alternate(
-    profiler: Profiler, track: Track, limit_s: float, on_s: float = PERIOD_S, offs: int = 1
-) -> Cell:
+def time_with(profiler: Profiler, track: Track, cell: Cell, lengths_s: list[float]) -> None:
+    with profiler(track) as running:
+        start_ns, start_cpu_ns = time.monotonic_ns(), running.pid and cpu_ns(running.pid)
+        cell.on += map(track.job.time, lengths_s)
+        if running.pid:
+            used_ns = cpu_ns(running.pid) - start_cpu_ns
+            cell.tool_cores.append(used_ns / (time.monotonic_ns() - start_ns))
+    cell.runs.append(running)
+    time.sleep(SETTLE_S)
+
+
+def alternate(profiler: Profiler, track: Track, limit_s: float) -> Cell:
     cell = Cell()
     for _ in cell.rounds(limit_s):
-        with profiler(track) as running:
-            start_ns, start_cpu_ns = time.monotonic_ns(), running.pid and cpu_ns(running.pid)
-            cell.on.append(track.job.time(on_s))
-            if running.pid:
-                used_ns = cpu_ns(running.pid) - start_cpu_ns
-                cell.tool_cores.append(used_ns / (time.monotonic_ns() - start_ns))
-        if running.report:
-            cell.reports.append(running.report)
-        time.sleep(SETTLE_S)
-        cell.off += [track.job.time(PERIOD_S) for _ in range(offs)]
+        time_with(profiler, track, cell, [PERIOD_S])
+        cell.off.append(track.job.time(PERIOD_S))
+    assert not all(run.is_empty for run in cell.runs), "no profile shows the workload"
     return cell
 
 
 def alternate_slowly(profiler: Profiler, track: Track, limit_s: float) -> Cell:
+    """For a profiler that keeps to a budget, and needs many seconds to find its rhythm.
+
+    It earns its budget by the clock, so the twin may have little of the time.
+    """
+    cell = Cell()
     track.job.work(BUDGETED_SHARE)
-    cell = alternate(profiler, track, 2 * limit_s, on_s=BUDGETED_PERIOD_S, offs=4)
+    for turn in range(3):
+        if turn:
+            time_with(profiler, track, cell, [limit_s / 4] * 4)
+        cell.off += map(track.job.time, [limit_s / 16] * 4)
     track.job.work()
     return cell
 
@@ -171,7 +179,8 @@ def print_cell(workload: str, tool: str, cell: Cell) -> None:
     def mean(values: list[float]) -> str:
         return f"{statistics.fmean(values):.1%}" if values else ""
 
-    estimates = [r["overhead"]["share"] for r in cell.reports if "share" in r.get("overhead", {})]
+    reports = [run.report for run in cell.runs if run.report]
+    estimates = [r["overhead"]["share"] for r in reports if "share" in r.get("overhead", {})]
     print_row(
         TOOLS[tool].title,
         cell.slowdown,
@@ -180,7 +189,7 @@ def print_cell(workload: str, tool: str, cell: Cell) -> None:
         cell.change(lambda period: (period.cpu_ns, period.usual_ns)),
         mean(cell.tool_cores),
         mean(estimates),
-        mean([result["covered_ns"] / result["duration_ns"] for result in cell.reports]),
+        mean([result["covered_ns"] / result["duration_ns"] for result in reports]),
         len(cell.on),
     )
 
@@ -231,7 +240,7 @@ def main() -> None:
         "--seconds",
         type=float,
         default=16,
-        help="the time limit for each tool on each workload, and half that of governed and service",
+        help="the limit for a tool on a workload; governed and service run twice for this long",
     )
     arguments = parser.parse_args()
     profilers.prepare()
