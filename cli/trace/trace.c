@@ -4,10 +4,12 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <malloc.h>
 
 #include "cli/trace/contents.h"
 #include "daemon/base/clock.h"
 
+#define MMAP_THRESHOLD_BYTES (128 << 10)
 #define WINDOW_LIMIT_DAYS 2
 #define DAY (86400 * SECOND)
 #define TIME_LIMIT_NS (INT64_C(1) << 62)
@@ -156,6 +158,12 @@ static int explain_damage(const struct input *input, const struct json_outcome *
 
 int trace_read(struct input *input, struct catalog *catalog, struct sink *sink, struct error *err)
 {
+	/*
+	 * Each stage grows large arrays and frees them. Left alone, glibc would raise its threshold
+	 * at the first free, and then keep their holes in the heap, which adds to the peak.
+	 */
+	mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD_BYTES);
+
 	AUTO(trace_contents_free) struct trace_contents *contents = trace_contents_new();
 	struct json_outcome outcome;
 

@@ -398,6 +398,9 @@ void order_put(struct order *order, const struct event *from)
 void order_finish(struct order *order)
 {
 	shrink_to(order, 0);
+	/* A short trace is held whole, and its only summary needs as much memory again. */
+	vec_free(&order->held);
+	sorter_free(&order->sorter);
 	order->client->reach(order->client, order->horizon_ns);
 }
 
