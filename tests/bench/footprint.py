@@ -94,45 +94,53 @@ def measure_start(attaches: int) -> None:
                 print_row(title, measure, *(f"{ms:.1f} ms" for ms in figures_ms), target)
 
 
-def memory_mb(pid: int, field: str = "VmRSS") -> float:
+def memory_mb(pid: int, *fields: str) -> float:
     status = Path(f"/proc/{pid}/status").read_text()
-    return int(re.findall(rf"{field}:\s+(\d+) kB", status)[0]) * 1024 / 1e6
+    return sum(int(re.findall(rf"{name}:\s+(\d+) kB", status)[0]) for name in fields) * 1024 / 1e6
 
 
-def measure_memory(minutes: float) -> None:
-    mark = uuid.uuid4().hex
+def watch_memory(minutes: float) -> list[tuple[float, ...]]:
+    """A hundred readings of `attach`, the service, and the job's growth: its own, and files'."""
+    mark, readings = uuid.uuid4().hex, []
     with ExitStack() as stack:
         pid = stack.enter_context(stack.enter_context(FreshJobs(mark)).job("launch"))
-        untouched_mb = memory_mb(pid)
+        own_mb, files_mb = memory_mb(pid, "RssAnon", "RssShmem"), memory_mb(pid, "RssFile")
         node = stack.enter_context(default_service(mark))
         node.service.wait_for("recording")
         command = [GPUSAMPD, "attach", pid, "--json", "--output", os.devnull]
         tool = stack.enter_context(Job(command, stderr=subprocess.DEVNULL))
-
-        pids = (tool.pid, node.service.pid, pid)
-        time.sleep(minutes * 6)
-        early = [memory_mb(each) for each in pids]
-        time.sleep(minutes * 54)
-        late = [memory_mb(each) for each in pids]
-        peaks = [memory_mb(each, "VmHWM") for each in pids]
+        for _ in range(100):
+            time.sleep(minutes * 60 / 100)
+            readings.append(
+                (
+                    memory_mb(tool.pid, "VmRSS"),
+                    memory_mb(node.service.pid, "VmRSS"),
+                    memory_mb(pid, "RssAnon", "RssShmem") - own_mb,
+                    memory_mb(pid, "RssFile") - files_mb,
+                )
+            )
         assert node.total("gpusampd_line_waits_total", pid=pid), "the service saw no wait"
         check_report(json.loads(interrupt(tool)), "full")
         node.stop()
+    return readings
 
-    print_head("Resident memory", f"{minutes / 10:g} min", f"{minutes:g} min", "Peak", "Target")
-    *daemons, job = zip(early, late, peaks)
-    for title, sizes in zip(("`attach`, writing a recording", "The service"), daemons):
-        early_mb, late_mb, peak_mb = sizes
-        is_met = peak_mb <= DAEMON_MB and late_mb < GROWTH_LIMIT * early_mb
-        print_row(
-            title, *(f"{mb:.1f} MB" for mb in sizes), verdict(f"{DAEMON_MB} MB, flat", is_met)
-        )
-    growth = [mb - untouched_mb for mb in job]
-    print_row(
-        "The agent: all that the job grew by",
-        *(f"{mb:.1f} MB" for mb in growth),
-        verdict(f"{AGENT_MB} MB", max(growth) <= AGENT_MB),
+
+def measure_memory(minutes: float) -> None:
+    def judge_daemon(early_mb: float, late_mb: float, most_mb: float) -> str:
+        is_flat = late_mb < GROWTH_LIMIT * early_mb
+        return verdict(f"{DAEMON_MB} MB, flat", most_mb <= DAEMON_MB and is_flat)
+
+    attach, service, agent, files = (
+        (sizes[9], sizes[-1], max(sizes)) for sizes in zip(*watch_memory(minutes))
     )
+    print_head("Resident memory", f"{minutes / 10:g} min", f"{minutes:g} min", "Most", "Target")
+    for title, sizes, target in (
+        ("`attach`, writing a recording", attach, judge_daemon(*attach)),
+        ("The service", service, judge_daemon(*service)),
+        ("The agent: the job's growth", agent, verdict(f"{AGENT_MB} MB", max(agent) <= AGENT_MB)),
+        ("More of the job's libraries, mapped from the page cache", files, ""),
+    ):
+        print_row(title, *(f"{mb:.1f} MB" for mb in sizes), target)
 
 
 def measure_idle(duration_s: float) -> None:
