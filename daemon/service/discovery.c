@@ -4,17 +4,21 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <time.h>
 
+#include "daemon/base/clock.h"
 #include "daemon/python/interpreter.h"
 #include "daemon/session/family.h"
 #include "daemon/target/cuda.h"
 #include "daemon/target/procfs.h"
 #include "daemon/target/tasks.h"
 
-/* A process that seems unchanged is still looked at once in this many scans. */
+/* A process that has run, and seems unchanged, is still looked at once in this many scans. */
 #define THOROUGH_SCANS 16
 /* In a mark: the process was passed over twice, so it was not caught in mid-change. */
 #define MARK_SETTLED 1
+/* Beside a CPU time: the process has run since it was last looked at. */
+#define RAN_UNSEEN 1
 
 enum {
 	STAT_THREADS = 20,
@@ -96,30 +100,56 @@ static uint64_t read_mark(pid_t pid)
 	return mark << 1;
 }
 
+/*
+ * Cheaper still, and enough for most processes: one that has not run cannot have changed. The
+ * lowest bit is left free. 0 only if it is not known.
+ */
+static uint64_t read_cpu_time(pid_t pid)
+{
+	struct timespec time;
+	clockid_t clock;
+
+	if (clock_getcpuclockid(pid, &clock) || clock_gettime(clock, &time) < 0)
+		return 0;
+	return (uint64_t)(time.tv_sec * SECOND + time.tv_nsec + 1) << 1;
+}
+
+/* Notes in @next how the process looks, unless it is a job. */
+static void visit(const struct discovery *last, struct discovery *next, pid_t pid,
+		  const struct config *config, struct discovery_client *client)
+{
+	uint64_t old_mark = map_get(&last->marks, pid), old_time = map_get(&last->cpu_times, pid);
+	uint64_t time = read_cpu_time(pid);
+	bool ran = !time || time != (old_time & ~RAN_UNSEEN);
+	bool unseen = ran || (old_time & RAN_UNSEEN);
+	uint64_t mark = ran ? read_mark(pid) : old_mark & ~MARK_SETTLED;
+	bool due = mark && (old_mark != (mark | MARK_SETTLED) ||
+			    (unseen && (next->scans + pid) % THOROUGH_SCANS == 0));
+
+	if (due && consider(pid, config, client))
+		return;
+	*map_at(&next->marks, pid) =
+		(old_mark & ~MARK_SETTLED) == mark ? mark | MARK_SETTLED : mark;
+	*map_at(&next->cpu_times, pid) = unseen && !due ? time | RAN_UNSEEN : time;
+}
+
 void discovery_scan(struct discovery *discovery, const struct config *config,
 		    struct discovery_client *client)
 {
-	struct map marks = {0};
+	struct discovery next = {.scans = discovery->scans + 1};
 	struct pids pids = {0};
 
-	discovery->scans++;
 	pids_read_all(&pids);
-	vec_foreach(pid, &pids) {
-		uint64_t mark = client->has(client, *pid) ? 0 : read_mark(*pid);
-		uint64_t old = map_get(&discovery->marks, *pid);
-		bool due = old != (mark | MARK_SETTLED) ||
-			   (discovery->scans + *pid) % THOROUGH_SCANS == 0;
-
-		if (!mark || (due && consider(*pid, config, client)))
-			continue;
-		*map_at(&marks, *pid) = (old & ~MARK_SETTLED) == mark ? mark | MARK_SETTLED : mark;
-	}
+	vec_foreach(pid, &pids)
+		if (!client->has(client, *pid))
+			visit(discovery, &next, *pid, config, client);
 	vec_free(&pids);
-	map_free(&discovery->marks);
-	discovery->marks = marks;
+	discovery_forget(discovery);
+	*discovery = next;
 }
 
 void discovery_forget(struct discovery *discovery)
 {
 	map_free(&discovery->marks);
+	map_free(&discovery->cpu_times);
 }

@@ -16,7 +16,8 @@ enum wish {
 
 /* A zeroed one has seen nothing. */
 struct discovery {
-	struct map marks; /* by PID: how the process looked when it was last passed over */
+	struct map marks;     /* by PID: how the process looked when it was last passed over */
+	struct map cpu_times; /* by PID: how long it had run by then */
 	uint64_t scans;
 };
 

@@ -22,7 +22,8 @@
 #include "daemon/service/stream_socket.h"
 #include "daemon/session/session.h"
 
-#define IDLE_TICK_NS (100 * MILLISECOND)
+/* After the last job, so that readers get the ends of their channels. */
+#define FAREWELL_NS (100 * MILLISECOND)
 #define KEEP_ALIVE_NS (2 * SECOND)
 /* Starting a session loads eBPF, and the other jobs' rings fill meanwhile. */
 #define NEW_JOBS_PER_SCAN 1
@@ -36,12 +37,12 @@ struct service {
 	struct stream_socket *stream_socket;
 	struct control *control;
 	struct http *http;
-	struct event *tick, *signals[3];
+	struct event *timer, *signals[3];
 	int lock_fd;
 	uint32_t last_job_id;
 	int new_jobs; /* found in this scan */
 	int64_t next_scan_ns, next_keep_alive_ns, next_watchdog_ns;
-	bool stopping, finished;
+	bool stopping, timer_rang;
 };
 
 static void take_summary(struct job_client *client, const struct job *job,
@@ -131,24 +132,46 @@ static void send_signs_of_life(struct service *service, int64_t now_ns)
 	}
 }
 
-static void tick(UNUSED int fd, UNUSED short what, void *context)
+/* Returns whether there is a job or an attachment to poll. */
+static bool tick(struct service *service)
 {
-	struct service *service = context;
-	struct node *node = &service->node;
 	int64_t now_ns = monotonic_ns();
 
-	/* One tick after the last job, so that readers get the ends of their channels. */
-	if (service->finished)
-		event_base_loopbreak(node->base);
 	if (!service->stopping && now_ns >= service->next_scan_ns)
 		scan(service, now_ns);
 	poll_jobs(service);
 	send_signs_of_life(service, now_ns);
+	return control_poll(service->control, service->stopping) || service->node.jobs.count;
+}
 
-	bool busy = control_poll(service->control, service->stopping) || node->jobs.count;
-	struct timeval pause = to_timeval(busy ? SESSION_POLL_MS * MILLISECOND : IDLE_TICK_NS);
-	service->finished = service->stopping && !busy;
-	evtimer_add(service->tick, &pause);
+static void ring(UNUSED int fd, UNUSED short what, void *context)
+{
+	((struct service *)context)->timer_rang = true;
+}
+
+/* Handles requests and signals for this long or, with @until_any, until the first. */
+static void serve_for(struct service *service, int64_t duration_ns, bool until_any)
+{
+	struct timeval duration = to_timeval(MAX(duration_ns, 0));
+
+	service->timer_rang = false;
+	evtimer_add(service->timer, &duration);
+	while (event_base_loop(service->node.base, EVLOOP_ONCE) == 0)
+		if (until_any || service->timer_rang)
+			break;
+}
+
+/* With nothing to poll it sleeps until the next duty, or until a request may have brought work. */
+static void serve(struct service *service)
+{
+	for (bool busy; (busy = tick(service)) || !service->stopping;) {
+		int64_t due_ns = MIN(service->next_keep_alive_ns, service->next_watchdog_ns);
+
+		due_ns = MIN(due_ns, service->next_scan_ns);
+		serve_for(service, busy ? SESSION_POLL_MS * MILLISECOND : due_ns - monotonic_ns(),
+			  !busy);
+	}
+	serve_for(service, FAREWELL_NS, false);
 }
 
 static void override(char **setting, const char *value)
@@ -294,7 +317,7 @@ static int start(struct service *service, struct error *err)
 		service->signals[i] = evsignal_new(node->base, numbers[i], take_signal, service);
 		evsignal_add(service->signals[i], NULL);
 	}
-	service->tick = evtimer_new(node->base, tick, service);
+	service->timer = evtimer_new(node->base, ring, service);
 	gethostname(node->hostname, sizeof(node->hostname) - 1);
 
 	rc = claim_state_dir(service, err);
@@ -318,8 +341,8 @@ static void release(struct service *service)
 	for (size_t i = 0; i < ARRAY_SIZE(service->signals); i++)
 		if (service->signals[i])
 			event_free(service->signals[i]);
-	if (service->tick)
-		event_free(service->tick);
+	if (service->timer)
+		event_free(service->timer);
 	if (node->base)
 		event_base_free(node->base);
 	vec_free(&node->jobs);
@@ -349,7 +372,6 @@ int service_run(const struct service_options *options, struct error *err)
 		    service.http ? " and http://" : "",
 		    service.http ? http_address(service.http) : "");
 	journal_notify("READY=1");
-	event_active(service.tick, EV_TIMEOUT, 0);
-	event_base_dispatch(service.node.base);
+	serve(&service);
 	return 0;
 }
