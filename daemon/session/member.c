@@ -1,14 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "daemon/session/member.h"
-
 #include <errno.h>
 #include <stdio.h>
 
-#include "daemon/link/link.h"
-#include "daemon/session/edge.h"
-#include "daemon/session/governor.h"
-#include "daemon/session/listing.h"
-#include "daemon/session/meter.h"
+#include "daemon/session/member_state.h"
 
 /* Starting CUPTI takes seconds in a large job. */
 #define AGENT_PATIENCE_NS (15 * SECOND)
@@ -19,54 +13,6 @@
 /* Far more than loading PyTorch spends in NVIDIA's libraries. */
 #define DRIVER_PROOF_NS (500 * MILLISECOND)
 #define AGENT_POLL_PERIOD_NS (5 * MILLISECOND)
-/* Uprobes can cost most of a job's time, so they have a budget even where none is given. */
-#define PROBE_BUDGET 0.02
-#define COST_PERIOD_NS (500 * MILLISECOND)
-
-/* Where the process's CUDA calls come from. */
-enum phase {
-	PHASE_WATCHED,	/* it is not being recorded */
-	PHASE_NO_CUDA,	/* there are none yet */
-	PHASE_WAKING,	/* the agent has been asked, and has yet to answer */
-	PHASE_AGENT,	/* full or no-ebpf */
-	PHASE_PROBES,	/* no-inject */
-	PHASE_UNTRACED, /* nowhere, although it makes them */
-	PHASE_LEAVING,
-	PHASE_DONE,
-};
-
-struct member {
-	struct sink sink, beats;
-	struct stage *stage;
-	struct relative *relative;
-	uint32_t process;
-	enum phase phase;
-	int64_t phase_ns; /* when that began */
-
-	struct sampler_process *sampled;
-	struct listing *listing;
-	struct link *link;
-	bool link_tried, released;
-	int64_t active_ns;	/* when the agent began to trace, or 0 */
-	bool agent_waited;	/* it was in place before CUDA started */
-	char why_no_agent[768]; /* a clause with the remedy; empty while there is hope */
-	struct error why_no_probes;
-
-	int64_t in_driver_ns; /* sampled while no sign of CUDA showed from outside */
-
-	struct edge edge;
-	struct governor governor;
-	struct meter meter;
-	enum level level, last_level;
-	enum level ready_level; /* what it would have, while a marked window is still shut */
-	int64_t level_ns;
-	int64_t end_ns;
-};
-
-static bool has_ebpf(const struct member *member)
-{
-	return member->stage->ebpf && member->sampled;
-}
 
 /* It may be dated from the start of tracing, which can be uncovered, or analysed by now. */
 static void clip_start(const struct member *member, struct event *call)
@@ -102,160 +48,11 @@ static void put_beat(struct sink *sink, const struct event *call)
 	governor_observe(&CONTAINER_OF(sink, struct member, beats)->governor, call);
 }
 
-static char *reason_for(const struct member *member, enum level level)
-{
-	const char *why_no_ebpf = member->stage->ebpf ? "eBPF cannot read the process: run as root"
-						      : member->stage->why_no_ebpf;
-
-	if (level == LEVEL_NO_EBPF)
-		return xasprintf("%s.", why_no_ebpf);
-	if (level == LEVEL_NO_INJECT)
-		return xasprintf("%s.", member->why_no_agent);
-	if (level == LEVEL_CPU_ONLY && member->phase == PHASE_UNTRACED) {
-		const struct error *probes = &member->why_no_probes;
-
-		return xasprintf("CUDA calls are not traced, so waits for the GPU look like CPU "
-				 "time, because %s. Nor can eBPF time the waits: %s%s%s.",
-				 member->why_no_agent,
-				 has_ebpf(member) ? probes->message : why_no_ebpf,
-				 probes->hint[0] ? "; " : "", probes->hint);
-	}
-	if (level == LEVEL_CPU_ONLY)
-		return xstrdup("the process has not started CUDA: record it once it uses the GPU.");
-	return NULL;
-}
-
-static void send_coverage(const struct member *member, enum level level, int64_t at_ns)
-{
-	const struct stage *stage = member->stage;
-	AUTO_FREE char *reason = reason_for(member, level);
-
-	sink_put(stage->options.sink,
-		 &(struct event){.kind = EVENT_COVERAGE,
-				 .type = level,
-				 .owner = member->process,
-				 .start_ns = at_ns,
-				 .name = catalog_string(stage->options.catalog, reason)});
-}
-
-/* Has the window begin by @at_ns, unless it is too late to move it. Returns the time covered. */
-static int64_t open_window(struct stage *stage, int64_t at_ns)
-{
-	int64_t duration_ns = stage->options.duration_ns;
-
-	if (stage->start_ns && (at_ns >= stage->start_ns || stage->closed ||
-				(duration_ns && at_ns + duration_ns < monotonic_ns())))
-		return MAX(at_ns, stage->start_ns);
-	if (stage->closed && at_ns >= stage->end_ns)
-		return at_ns;
-
-	stage->start_ns = at_ns;
-	if (duration_ns)
-		stage->end_ns = MIN(at_ns + duration_ns, stage->end_ns ?: INT64_MAX);
-	return at_ns;
-}
-
-/* Changes the level at @at_ns, or as near to that as the stream allows. Returns the time taken. */
-static int64_t cover(struct member *member, enum level level, int64_t at_ns)
-{
-	struct stage *stage = member->stage;
-
-	if (stage->options.marked && !stage->start_ns) {
-		member->ready_level = level;
-		return at_ns;
-	}
-	at_ns = MAX(MAX(at_ns, member->level_ns), stage->horizon_ns);
-	if (level != LEVEL_NONE)
-		at_ns = open_window(stage, at_ns);
-	if (stage->end_ns && at_ns >= stage->end_ns) {
-		at_ns = stage->end_ns;
-		level = LEVEL_NONE;
-	}
-	if (level == LEVEL_NONE && member->level == LEVEL_NONE)
-		return at_ns;
-
-	send_coverage(member, level, at_ns);
-	member->level = level;
-	member->level_ns = at_ns;
-	if (level != LEVEL_NONE) {
-		member->last_level = level;
-		meter_begin(&member->meter, at_ns);
-	}
-	return at_ns;
-}
-
-/* Returns whether the sampler is now as asked. */
-static bool pause_sampling(struct member *member, bool paused)
-{
-	return !member->sampled ||
-	       sampler_pause(member->stage->sampler, member->sampled, paused, NULL) == 0;
-}
-
-static struct governor_reading take_reading(const struct member *member)
-{
-	return (struct governor_reading){
-		.now_ns = monotonic_ns(),
-		.unix_ns = clock_ns(CLOCK_REALTIME),
-		.counted_ns = member->stage->options.max_overhead
-				      ? meter_cost_ns(&member->meter)
-				      : (int64_t)member->meter.usage.probe_hits * METER_PROBE_NS,
-		.open_ns = member->level == LEVEL_NONE ? 0 : member->level_ns,
-		.at_rest = member->phase != PHASE_AGENT || link_settled(member->link),
-	};
-}
-
-static double budget_of(const struct member *member)
-{
-	double budget = member->stage->options.max_overhead;
-
-	if (member->phase == PHASE_PROBES)
-		return budget ?: PROBE_BUDGET;
-	/* An agent that stands by begins to trace at a moment of the job's choosing. */
-	if (member->phase == PHASE_NO_CUDA)
-		return member->link ? 0 : budget;
-	return member->phase == PHASE_AGENT || member->phase == PHASE_UNTRACED ? budget : 0;
-}
-
-/* Each phase begins with a window. */
 static void enter(struct member *member, enum phase phase)
 {
-	pause_sampling(member, false);
 	member->phase = phase;
 	member->phase_ns = monotonic_ns();
-
-	struct governor_reading reading = take_reading(member);
-
-	governor_begin(&member->governor, budget_of(member), phase == PHASE_AGENT, &reading);
-}
-
-static enum level traced_level(const struct member *member)
-{
-	if (member->phase == PHASE_PROBES)
-		return LEVEL_NO_INJECT;
-	return has_ebpf(member) ? LEVEL_FULL : LEVEL_NO_EBPF;
-}
-
-static void open_edge(struct member *member, int64_t now_ns)
-{
-	struct edge *edge = &member->edge;
-
-	if (!edge->traced_ns || edge->open_ns)
-		return;
-	/* The agent tells of a call that is still open, too. */
-	int64_t call_ns =
-		member->phase == PHASE_AGENT ? link_status(member->link)->first_call_ns : 0;
-	if (call_ns && (!edge->first_call_ns || call_ns < edge->first_call_ns))
-		edge->first_call_ns = call_ns;
-
-	int64_t at_ns = edge_opening(edge, now_ns);
-	if (at_ns)
-		edge->open_ns = cover(member, traced_level(member), at_ns);
-}
-
-static void pause_coverage(struct member *member, int64_t at_ns)
-{
-	open_edge(member, INT64_MAX);
-	edge_finish(&member->edge, cover(member, LEVEL_NONE, at_ns), member->stage->options.sink);
+	windows_begin(member);
 }
 
 static void note_no_agent(struct member *member, const char *cause, const char *remedy)
@@ -273,11 +70,11 @@ static void begin_agent(struct member *member, int64_t since_ns)
 	enter(member, PHASE_AGENT);
 	/* A process that is waiting to mark the window makes no call meanwhile. */
 	if (member->agent_waited || (member->stage->options.marked && member->relative->root)) {
-		cover(member, traced_level(member), since_ns);
+		coverage_set(member, coverage_traced_level(member), since_ns);
 		return;
 	}
-	cover(member, LEVEL_NONE, MIN(since_ns, member->relative->no_cuda_ns));
-	edge_begin(&member->edge, since_ns, traced_level(member));
+	coverage_set(member, LEVEL_NONE, MIN(since_ns, member->relative->no_cuda_ns));
+	edge_begin(&member->edge, since_ns, coverage_traced_level(member));
 }
 
 static void lose_agent(struct member *member, const struct link_status *status)
@@ -287,7 +84,7 @@ static void lose_agent(struct member *member, const struct link_status *status)
 	else
 		note_no_agent(member, status->reason, "");
 	if (member->phase == PHASE_AGENT) {
-		pause_coverage(member, status->since_ns);
+		coverage_pause(member, status->since_ns);
 		enter(member, PHASE_WAKING);
 	}
 }
@@ -306,7 +103,7 @@ static void link_changed(void *context, const struct link_status *status)
 		if (member->phase == PHASE_NO_CUDA || member->phase == PHASE_WAKING)
 			begin_agent(member, status->since_ns);
 		else if (member->phase == PHASE_AGENT)
-			edge_begin(&member->edge, status->since_ns, traced_level(member));
+			edge_begin(&member->edge, status->since_ns, coverage_traced_level(member));
 	} else if (status->state != LINK_IDLE &&
 		   (status->state != LINK_STOPPING || governor_is_open(&member->governor))) {
 		lose_agent(member, status);
@@ -416,7 +213,7 @@ static int start_sampling(struct member *member, struct error *err)
 /* Until its calls are traced, nothing is covered: the waits among them would be CPU time. */
 static void step_up(struct member *member)
 {
-	cover(member, LEVEL_NONE, member->relative->no_cuda_ns);
+	coverage_set(member, LEVEL_NONE, member->relative->no_cuda_ns);
 	open_link(member, true);
 	enter(member, PHASE_WAKING);
 }
@@ -437,7 +234,7 @@ int member_admit(struct member *member, struct error *err)
 		step_up(member);
 	} else {
 		enter(member, PHASE_NO_CUDA);
-		cover(member, LEVEL_CPU_ONLY, member->phase_ns);
+		coverage_set(member, LEVEL_CPU_ONLY, member->phase_ns);
 	}
 	return 0;
 }
@@ -452,24 +249,14 @@ bool member_is_ready(const struct member *member)
 void member_open(struct member *member, int64_t at_ns)
 {
 	if (member->ready_level != LEVEL_NONE)
-		cover(member, member->ready_level, at_ns);
+		coverage_set(member, member->ready_level, at_ns);
 	else if (member->relative->root && member->edge.traced_ns)
-		member->edge.open_ns = cover(member, traced_level(member), at_ns);
-}
-
-static void report_cost(struct member *member, int64_t until_ns)
-{
-	const struct governor *governor = &member->governor;
-
-	meter_report(&member->meter, until_ns,
-		     meter_cost_ns(&member->meter) + governor_correction_ns(governor),
-		     governor_knows_cost(governor) ? COST_PACED : COST_COUNTED, member->process,
-		     member->stage->options.sink);
+		member->edge.open_ns = coverage_set(member, coverage_traced_level(member), at_ns);
 }
 
 void member_dismiss(struct member *member)
 {
-	report_cost(member, cover(member, LEVEL_NONE, monotonic_ns()));
+	windows_report_cost(member, coverage_set(member, LEVEL_NONE, monotonic_ns()));
 	member->meter.reported_until_ns = 0;
 	member->meter.usage = (struct sampler_usage){0};
 	stop_sampling(member);
@@ -479,24 +266,14 @@ void member_dismiss(struct member *member)
 static void give_up_on_calls(struct member *member)
 {
 	enter(member, PHASE_UNTRACED);
-	cover(member, LEVEL_CPU_ONLY, member->phase_ns);
-}
-
-static int switch_probes_on(struct member *member)
-{
-	int rc = sampler_probe_calls(member->stage->sampler, member->sampled, true,
-				     &member->why_no_probes);
-
-	if (rc == 0)
-		edge_begin(&member->edge, monotonic_ns(), LEVEL_NO_INJECT);
-	return rc;
+	coverage_set(member, LEVEL_CPU_ONLY, member->phase_ns);
 }
 
 static void step_down(struct member *member)
 {
 	if (member->link)
 		link_request(member->link, LINK_RELEASE);
-	if (!has_ebpf(member) || switch_probes_on(member) < 0) {
+	if (!has_ebpf(member) || windows_start_probes(member) < 0) {
 		give_up_on_calls(member);
 		return;
 	}
@@ -512,47 +289,6 @@ static void await_agent(struct member *member, int64_t now_ns)
 		       now_ns - member->phase_ns < EXIT_PATIENCE_NS;
 	if (member->why_no_agent[0] && !exiting && target_alive(member->relative->target))
 		step_down(member);
-}
-
-static void close_window(struct member *member)
-{
-	if (member->phase == PHASE_PROBES)
-		sampler_probe_calls(member->stage->sampler, member->sampled, false, NULL);
-	pause_coverage(member, member->governor.close_ns);
-	if (member->phase == PHASE_AGENT) {
-		link_listen(member->link, member->governor.beat.function);
-		link_request(member->link, LINK_PAUSE);
-	}
-	pause_sampling(member, true);
-}
-
-static void open_next_window(struct member *member)
-{
-	if (!pause_sampling(member, false))
-		member_leave(member, monotonic_ns());
-	else if (member->phase == PHASE_AGENT)
-		link_request(member->link, LINK_TRACE);
-	else if (member->phase != PHASE_PROBES)
-		cover(member, LEVEL_CPU_ONLY, monotonic_ns());
-	else if (switch_probes_on(member) < 0)
-		give_up_on_calls(member);
-}
-
-static void govern(struct member *member)
-{
-	struct governor *governor = &member->governor;
-	struct governor_reading reading = take_reading(member);
-	enum governor_phase before = governor->phase;
-	bool was_open = governor_is_open(governor);
-
-	if (governor_update(governor, &reading) == before)
-		return;
-	if (was_open && !governor_is_open(governor))
-		close_window(member);
-	else if (before == GOVERNOR_BASELINE)
-		link_listen(member->link, 0);
-	else if (before == GOVERNOR_PAUSED)
-		open_next_window(member);
 }
 
 static void await_cuda(struct member *member)
@@ -576,15 +312,15 @@ void member_leave(struct member *member, int64_t end_ns)
 
 	if (member->link)
 		link_drain(member->link);
-	open_edge(member, INT64_MAX);
+	coverage_open_edge(member, INT64_MAX);
 
 	/* A window that ends in a pause has its full length all the same. */
 	bool paused = member->level == LEVEL_NONE && member->last_level != LEVEL_NONE;
-	member->end_ns = cover(member, LEVEL_NONE, end_ns);
+	member->end_ns = coverage_set(member, LEVEL_NONE, end_ns);
 	if (paused && target_alive(member->relative->target) && member->stage->closed)
-		send_coverage(member, LEVEL_NONE, member->end_ns);
+		coverage_send(member, LEVEL_NONE, member->end_ns);
 	if (member->phase != PHASE_WATCHED)
-		report_cost(member, member->end_ns);
+		windows_report_cost(member, member->end_ns);
 	stop_sampling(member);
 	enter(member, PHASE_LEAVING);
 }
@@ -627,15 +363,16 @@ static void advance(struct member *member, int64_t now_ns)
 		await_agent(member, now_ns);
 	else if (member->phase == PHASE_LEAVING)
 		finish_leaving(member, now_ns);
-	open_edge(member, now_ns);
+	coverage_open_edge(member, now_ns);
 	if (member->phase == PHASE_WATCHED || member->phase >= PHASE_LEAVING)
 		return;
 
-	if (member->sampled)
-		meter_advance(&member->meter, now_ns, sampler_usage(member->sampled));
-	govern(member);
-	if (now_ns - member->meter.reported_until_ns >= COST_PERIOD_NS)
-		report_cost(member, now_ns);
+	enum windows_result result = windows_advance(member, now_ns);
+
+	if (result == WINDOWS_NO_PROBES)
+		give_up_on_calls(member);
+	else if (result == WINDOWS_NO_SAMPLER)
+		member_leave(member, now_ns);
 }
 
 int64_t member_poll(struct member *member, int64_t sampled_ns)

@@ -23,10 +23,12 @@ void meter_advance(struct meter *meter, int64_t now_ns, const struct sampler_usa
 	double threads = (double)ticks * usage->tick_period_ns /
 			 (now_ns - meter->updated_ns + usage->tick_period_ns + 1);
 
-	meter->sampler_ns += (int64_t)(ticks_ns / MAX(threads, 1)) + usage->other_ns -
-			     last->other_ns +
-			     (int64_t)(usage->switches - last->switches) * METER_SWITCH_NS +
-			     (int64_t)(usage->probe_hits - last->probe_hits) * METER_PROBE_NS;
+	int64_t cost_ns = (int64_t)(ticks_ns / MAX(threads, 1)) + usage->other_ns - last->other_ns +
+			  (int64_t)(usage->switches - last->switches) * METER_SWITCH_NS +
+			  (int64_t)(usage->probe_hits - last->probe_hits) * METER_PROBE_NS;
+
+	/* The prices are not every machine's, and a job cannot lose more time than it had. */
+	meter->sampler_ns += MIN(cost_ns, (now_ns - meter->updated_ns) * 9 / 10);
 	meter->usage = *usage;
 	meter->updated_ns = now_ns;
 }
