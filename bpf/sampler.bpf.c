@@ -19,7 +19,7 @@ char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
 /* The inode of the daemon's PID namespace, or 0 for the initial one. */
 const volatile uint32_t pid_namespace;
-/* One in this many ticks in native code comes with its native stack; 0 for none. */
+/* One in this many ticks in native code comes with its native stack. */
 const volatile uint32_t ticks_per_native_stack;
 
 struct process_counters counters[WATCHED_PROCESS_LIMIT];
@@ -386,8 +386,7 @@ int on_tick(void *event)
 	/* Threads that Python has never heard of are OpenMP's and the like, and call no operator.
 	 */
 	if (native && thread->state &&
-	    (first ||
-	     (ticks_per_native_stack && bpf_get_prandom_u32() % ticks_per_native_stack == 0)))
+	    (first || bpf_get_prandom_u32() % ticks_per_native_stack == 0))
 		send_native_stack(&record, registers.frame_pointer, first);
 	send_if_changed(scratch, thread);
 	charge(&counters_of(&record)->tick_ns, &record);

@@ -76,14 +76,10 @@ static int run_annotate(int argc, char **argv)
 		{"help", no_argument, NULL, 'h'},
 		{0}};
 	__attribute__((cleanup(show_options_free))) struct show_options show = {0};
-	struct error err = {0};
+	int status = show_parse_options(&show, &annotate_command, long_options, argc, argv);
 
-	for (int option; (option = getopt_long(argc, argv, ":h", long_options, NULL)) != -1;) {
-		if (option == 'h')
-			return command_help(&annotate_command);
-		if (show_take_option(&show, option, optarg, &err) <= 0)
-			return command_bad_option(&annotate_command, option, argv);
-	}
+	if (status >= 0)
+		return status;
 	if (optind == argc || argc - optind > 2)
 		return command_misuse(
 			&annotate_command,

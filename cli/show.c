@@ -63,6 +63,24 @@ int show_take_option(struct show_options *options, int option, const char *value
 	}
 }
 
+int show_parse_options(struct show_options *options, const struct command *command,
+		       const struct option *long_options, int argc, char **argv)
+{
+	for (int option; (option = getopt_long(argc, argv, ":h", long_options, NULL)) != -1;) {
+		struct error err = {0};
+
+		if (option == 'h')
+			return command_help(command);
+
+		int rc = show_take_option(options, option, optarg, &err);
+		if (rc < 0)
+			return command_misuse(command, "%s", err.message);
+		if (rc == 0)
+			return command_bad_option(command, option, argv);
+	}
+	return -1;
+}
+
 void show_options_free(struct show_options *options)
 {
 	origin_rules_free(&options->rules);

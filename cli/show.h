@@ -5,6 +5,7 @@
 #include <getopt.h>
 #include <stdio.h>
 
+#include "cli/command.h"
 #include "daemon/analysis/origin.h"
 #include "daemon/base/error.h"
 #include "daemon/model/catalog.h"
@@ -51,6 +52,13 @@ enum {
 /* Takes what getopt_long() returned. Returns 1 if it is one of these, 0 if not, or -EINVAL. */
 int show_take_option(struct show_options *options, int option, const char *value,
 		     struct error *err);
+
+/*
+ * Reads the options of a command that has only --help and some of these. Returns -1 to go on, or
+ * else the exit status, once it has printed the help or the misuse.
+ */
+int show_parse_options(struct show_options *options, const struct command *command,
+		       const struct option *long_options, int argc, char **argv);
 
 void show_options_free(struct show_options *options);
 

@@ -68,7 +68,7 @@ static int on_record(void *context, void *data, size_t size_bytes)
 	return (int64_t)record->time_ns > ebpf->drain_until_ns ? -EAGAIN : 0;
 }
 
-static int load(struct ebpf *ebpf, bool name_operators, struct error *err)
+static int load(struct ebpf *ebpf, struct error *err)
 {
 	struct sampler_bpf *skeleton = ebpf->skeleton = sampler_bpf__open();
 	struct stat namespace;
@@ -77,9 +77,7 @@ static int load(struct ebpf *ebpf, bool name_operators, struct error *err)
 		return explain(-errno, "open the eBPF sampler", err);
 	if (!stat("/proc/self/ns/pid", &namespace) && namespace.st_ino != INITIAL_PID_NAMESPACE)
 		skeleton->rodata->pid_namespace = namespace.st_ino;
-	if (name_operators)
-		skeleton->rodata->ticks_per_native_stack =
-			MAX(1, NATIVE_STACK_PERIOD_NS / ebpf->period_ns);
+	skeleton->rodata->ticks_per_native_stack = MAX(1, NATIVE_STACK_PERIOD_NS / ebpf->period_ns);
 	ebpf->many_probes_a_link =
 		probes_prepare(skeleton->progs.on_enter, skeleton->progs.on_return);
 
@@ -117,7 +115,7 @@ static int open_ticks(struct ebpf *ebpf, struct error *err)
 	return ebpf->tick_fds.count ? 0 : explain(-ENODEV, "find the CPUs", err);
 }
 
-int ebpf_open(int64_t period_ns, bool name_operators, struct ebpf **ret_ebpf, struct error *err)
+int ebpf_open(int64_t period_ns, struct ebpf **ret_ebpf, struct error *err)
 {
 	AUTO(ebpf_free) struct ebpf *ebpf = xcalloc(1, sizeof(*ebpf));
 
@@ -125,7 +123,7 @@ int ebpf_open(int64_t period_ns, bool name_operators, struct ebpf **ret_ebpf, st
 	ebpf->period_ns = period_ns + period_ns * 618 / 100000;
 	libbpf_set_print(getenv("GPUSAMPD_DEBUG_BPF") ? print_log : NULL);
 
-	int rc = load(ebpf, name_operators, err);
+	int rc = load(ebpf, err);
 
 	rc = rc ?: open_ticks(ebpf, err);
 	if (rc)

@@ -6,7 +6,7 @@
 
 struct ebpf;
 
-int ebpf_open(int64_t period_ns, bool name_operators, struct ebpf **ret_ebpf, struct error *err);
+int ebpf_open(int64_t period_ns, struct ebpf **ret_ebpf, struct error *err);
 void ebpf_free(struct ebpf *ebpf);
 DEFINE_AUTO(struct ebpf, ebpf_free)
 

@@ -46,8 +46,7 @@ int sampler_open(const struct sampler_options *options, struct sampler **ret_sam
 	if (sampler->timer_fd < 0)
 		return error_set(err, -errno, "cannot make the sampler's timer");
 
-	int rc = ebpf ? ebpf_open(sampler->period_ns, !options->no_operators, &sampler->ebpf, err)
-		      : 0;
+	int rc = ebpf ? ebpf_open(sampler->period_ns, &sampler->ebpf, err) : 0;
 
 	if (rc)
 		return rc;

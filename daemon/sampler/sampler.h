@@ -27,8 +27,7 @@ enum sampler_method {
 
 struct sampler_options {
 	enum sampler_method method;
-	uint32_t rate_hz;  /* 0 for the default: about 1,000 with eBPF and 200 by polling */
-	bool no_operators; /* do not unwind native stacks to name PyTorch's operators */
+	uint32_t rate_hz; /* 0 for the default: about 1,000 with eBPF and 200 by polling */
 };
 
 struct sampler;

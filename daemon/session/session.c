@@ -61,7 +61,7 @@ static int open_sampler(struct stage *stage, struct error *err)
 
 	snprintf(stage->why_no_ebpf, sizeof(stage->why_no_ebpf), "%s%s%s", why.message,
 		 why.hint[0] ? "; " : "", why.hint);
-	options = (struct sampler_options){SAMPLER_POLLING, .rate_hz = stage->options.rate_hz};
+	options = (struct sampler_options){SAMPLER_POLLING, stage->options.rate_hz};
 	return sampler_open(&options, &stage->sampler, err);
 }
 

@@ -179,6 +179,32 @@ def slowdown(step):
         )
 
 
+def budget(step):
+    """The slowdown of a launch-bound job under --max-overhead 2"""
+    job = step.start(JOB)
+    pid, path = job.answer(), step.recording("budget.gsp")
+    duration_s = 1 if step.quick else 16
+    before_ns = job.ask("launch_for", duration_s / 4)[0]
+    with attached(pid, path, "--max-overhead", "2"):
+        mean_ns, median_ns = job.ask("launch_for", duration_s)
+    usual_ns = (before_ns + job.ask("launch_for", duration_s / 4)[0]) / 2
+    result = report(path)
+    check_level(step, result)
+
+    overhead = result["overhead"]
+    # Most steps fall in pauses, so the median shows what CUPTI costs by merely being initialised.
+    step.note(
+        f"mean step {mean_ns / usual_ns - 1:+.1%}, median step {median_ns / usual_ns - 1:+.1%}; "
+        f"estimated {overhead['share']:+.1%} ({overhead['method']}), "
+        f"with {result['covered_ns'] / result['duration_ns']:.0%} covered",
+        usual_ns=usual_ns,
+        mean_ns=mean_ns,
+        median_ns=median_ns,
+        overhead=overhead,
+    )
+    step.check(job.finish() == 0, "the job ran to its end")
+
+
 def example(step, name):
     folder, path = HERE / "examples" / name, step.recording(f"{name}.gsp")
     job = step.start(folder / "train.py")

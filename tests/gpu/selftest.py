@@ -34,6 +34,7 @@ STEPS = {
         (checks.reattach, 70),
         (checks.profiler_during, 50),
         (checks.slowdown, 90),
+        (checks.budget, 60),
         (checks.no_inject, 45),
         (checks.examples, 150),
     ]

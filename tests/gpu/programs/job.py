@@ -97,6 +97,15 @@ class Job:
             medians[step.__name__] = statistics.median(times)
         return medians
 
+    def launch_for(self, duration_s):
+        """The mean and the median time of the launch-bound step."""
+        times = [time.perf_counter_ns()]
+        while times[-1] - times[0] < duration_s * 1e9:
+            self.launch_bound_step()
+            times.append(time.perf_counter_ns())
+        steps = [end - start for start, end in zip(times, times[1:])]
+        return statistics.fmean(steps), statistics.median(steps)
+
     def replay(self, times):
         """Returns the number of kernels that ran."""
         self.graph = self.graph or capture_graph(self.value)
