@@ -23,8 +23,8 @@ struct watched_process {
 
 /* In memory that both sides map. */
 struct process_counters {
-	/* Written by eBPF. The times are its own, in ticks and in switches and probes. */
-	uint64_t lost_records, tick_ns, other_ns;
+	/* Written by eBPF. The times are its own, in each kind of program. */
+	uint64_t lost_records, tick_ns, switch_ns, probe_ns;
 	uint32_t probe_window; /* written by the daemon: a new number each time, or 0 for off */
 	uint32_t padding;
 };
@@ -66,5 +66,5 @@ struct record {
 };
 
 _Static_assert(sizeof(struct watched_process) == 232, "shared with eBPF");
-_Static_assert(sizeof(struct process_counters) == 32, "shared with eBPF");
+_Static_assert(sizeof(struct process_counters) == 40, "shared with eBPF");
 _Static_assert(sizeof(struct record) == 80, "shared with eBPF");

@@ -432,7 +432,7 @@ static __always_inline void switch_out(bool preempted)
 	}
 	walk(scratch, CONTEXT_SWITCH, process, &record);
 	send_if_changed(scratch, thread);
-	charge(&counters_of(&record)->other_ns, &record);
+	charge(&counters_of(&record)->switch_ns, &record);
 }
 
 /* The arguments are (preempt, prev, next), and prev's memory is still the current one. */
@@ -514,7 +514,7 @@ int on_enter(const struct registers *registers)
 	walk(scratch, CONTEXT_PROBE, process, &record);
 	send_with_frames(scratch);
 	scratch->busy = false;
-	charge(&counters_of(&record)->other_ns, &record);
+	charge(&counters_of(&record)->probe_ns, &record);
 	return 0;
 }
 

@@ -19,12 +19,15 @@
 /* How long the job is given to reach a call in which CUPTI can be finalised. */
 #define FINALISE_WAIT_NS (400 * MILLISECOND)
 #define FINALISE_OPEN_CALL_NS (30 * SECOND)
+/* How long the job is watched for what would make that unsafe. */
+#define WATCH_NS (300 * MILLISECOND)
 /* How long launches may go without CUPTI asking for a buffer or returning one. */
 #define SILENCE_AFTER_CLOCK_CHANGE_NS (300 * MILLISECOND)
 
 enum phase {
 	PHASE_OFF,
 	PHASE_ACTIVE,
+	PHASE_WATCHING, /* traces for its own sake, before it leaves after a pause */
 	PHASE_DRAINING,
 	PHASE_LEAVING,
 };
@@ -39,7 +42,7 @@ static struct tracer {
 	bool told_waiting;
 	bool told_devices;
 	bool paused;		 /* since the last window, so that calls have gone unseen */
-	bool work_outlasted;	 /* the patience of the last drain */
+	bool work_outlasted;	 /* the patience of a drain since it subscribed */
 	bool clock_was_replaced; /* before the window opened */
 	int64_t clock_replaced_ns;
 	int64_t unanswered_since_ns;
@@ -112,6 +115,7 @@ static void open_window(void)
 		return refuse_for(result);
 
 	tracer.subscriptions += !subscribed;
+	tracer.work_outlasted &= subscribed;
 	if (used_by_another())
 		return refuse(AGENT_TAKEN, REASON_USED_BEFORE, 0);
 
@@ -243,9 +247,30 @@ static void drain(int64_t now_ns, int64_t patience_ns)
 	/* A forced flush would cut short the records of a profiler that has started meanwhile. */
 	if (tracer.clock_was_replaced || !activity_clock_replaced())
 		activity_flush(true);
-	tracer.work_outlasted = patience_ns && activity.unfinished;
+	tracer.work_outlasted |= patience_ns && activity.unfinished;
 	announce(AGENT_IDLE, REASON_NONE, 0);
 	enter(PHASE_OFF);
+}
+
+static bool may_finalise(void)
+{
+	return !calls_seen.graphs && !calls_seen.fatal && !activity_clock_replaced();
+}
+
+/* Nothing is seen in a pause, so finalising after one needs a last look at what the job does. */
+static void start_watching(void)
+{
+	tracer.clock_was_replaced = false;
+	tracer.paused = activity_start() != 0;
+	if (tracer.paused)
+		activity_stop(false);
+	enter(tracer.paused ? PHASE_LEAVING : PHASE_WATCHING);
+}
+
+static void stop_watching(void)
+{
+	activity_stop(activity_clock_replaced());
+	enter(PHASE_DRAINING);
 }
 
 /*
@@ -257,7 +282,7 @@ static void drain(int64_t now_ns, int64_t patience_ns)
  */
 static enum finalise finalise_rule(int64_t waited_ns)
 {
-	if (calls_seen.graphs || calls_seen.fatal || activity_clock_replaced())
+	if (tracer.paused || !may_finalise())
 		return FINALISE_OFF;
 	if (waited_ns > (calls_open() ? FINALISE_OPEN_CALL_NS : FINALISE_WAIT_NS))
 		return FINALISE_OFF;
@@ -265,8 +290,7 @@ static enum finalise finalise_rule(int64_t waited_ns)
 		return activity.several_contexts ? FINALISE_OFF : FINALISE_AFTER_DEVICE_WAIT;
 	if (activity.collectives && activity.several_contexts)
 		return FINALISE_OFF;
-	if (waited_ns > FINALISE_WAIT_NS / 2 && !tracer.paused && activity.context &&
-	    !activity.several_contexts)
+	if (waited_ns > FINALISE_WAIT_NS / 2 && activity.context && !activity.several_contexts)
 		return FINALISE_AFTER_ANY;
 	return FINALISE_AFTER_WAIT;
 }
@@ -299,6 +323,8 @@ static void rest(enum agent_mode mode)
 		return calls_listen(tracer.serving ? channel->beat : 0);
 	}
 	calls_enable();
+	if (tracer.paused && may_finalise())
+		return start_watching();
 	enter(PHASE_LEAVING);
 }
 
@@ -332,6 +358,8 @@ static void advance(enum agent_mode mode, bool served, enum cuda_moment moment)
 		close_window(now_ns);
 	if (tracer.phase == PHASE_ACTIVE && moment == CUDA_ASK)
 		keep_tracing(now_ns);
+	if (tracer.phase == PHASE_WATCHING && now_ns - tracer.phase_ns >= WATCH_NS)
+		stop_watching();
 	if (tracer.phase == PHASE_DRAINING)
 		drain(monotonic_ns(), served ? DRAIN_NS : 0);
 	if (tracer.phase == PHASE_LEAVING)
@@ -384,6 +412,8 @@ void tracer_finish(void)
 		return;
 	if (tracer.phase == PHASE_ACTIVE)
 		close_window(monotonic_ns());
+	if (tracer.phase == PHASE_WATCHING)
+		stop_watching();
 	while (tracer.phase == PHASE_DRAINING) {
 		drain(monotonic_ns(), EXIT_DRAIN_NS);
 		nap(MILLISECOND);

@@ -3,7 +3,8 @@
 #include "daemon/report/draft.h"
 
 struct bill {
-	double cost_ns, elapsed_ns, paced_ns, covered_ns;
+	double cost_ns, elapsed_ns, covered_ns;
+	bool is_paced; /* a paced row also corrects the counted ones before it */
 };
 
 /* How much longer @whole_ns is than it would have been without @cost_ns. */
@@ -21,8 +22,7 @@ void add_overhead(struct draft *draft)
 	rows_foreach(row, draft->sum, costs) {
 		bills[row->process].cost_ns += row->cost_ns;
 		bills[row->process].elapsed_ns += row->elapsed_ns;
-		if ((int)row->method == COST_PACED)
-			bills[row->process].paced_ns += row->elapsed_ns;
+		bills[row->process].is_paced |= (int)row->method == COST_PACED;
 	}
 	rows_foreach(row, draft->sum, processes)
 		bills[row->process].covered_ns += row->covered_ns;
@@ -41,5 +41,5 @@ void add_overhead(struct draft *draft)
 	SET(overhead, share, slowdown(worst->cost_ns, worst->elapsed_ns));
 	SET(overhead, covered_share,
 	    slowdown(worst->cost_ns, MIN(worst->covered_ns, worst->elapsed_ns)));
-	overhead->method = worst->paced_ns * 2 >= worst->elapsed_ns ? "paced" : "counted";
+	overhead->method = worst->is_paced ? "paced" : "counted";
 }

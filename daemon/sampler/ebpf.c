@@ -259,7 +259,8 @@ static void follow_up(struct ebpf *ebpf, struct sampler_process *process, int64_
 
 	process->usage.tick_period_ns = ebpf->period_ns;
 	process->usage.tick_ns = (int64_t)__atomic_load_n(&shared->tick_ns, __ATOMIC_RELAXED);
-	process->usage.other_ns = (int64_t)__atomic_load_n(&shared->other_ns, __ATOMIC_RELAXED);
+	process->usage.switch_ns = (int64_t)__atomic_load_n(&shared->switch_ns, __ATOMIC_RELAXED);
+	process->usage.probe_ns = (int64_t)__atomic_load_n(&shared->probe_ns, __ATOMIC_RELAXED);
 	if (lost != process->lost_records) {
 		process_report_loss(process, now_ns, LOSS_SAMPLER, lost - process->lost_records);
 		process->lost_records = lost;

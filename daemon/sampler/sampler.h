@@ -82,7 +82,7 @@ struct sampler_usage {
 	uint64_t ticks, switches;
 	uint64_t probe_hits; /* entries and returns alike */
 	int64_t tick_period_ns;
-	int64_t tick_ns, other_ns; /* the time in the programs themselves */
+	int64_t tick_ns, switch_ns, probe_ns; /* the time in the programs themselves */
 };
 
 const struct sampler_usage *sampler_usage(const struct sampler_process *process);

@@ -42,7 +42,8 @@ struct job_state {
 	int64_t to_unix_ns;
 	bool full, stopping, refused;
 	int64_t found_ns, retry_ns, owner_checked_ns;
-	int64_t last_full_ns; /* when the last full window ended; 0 before the first */
+	int64_t last_full_ns; /* when the last full window was paid for; 0 before the first */
+	int64_t debt_ns;      /* of the sessions since that one */
 
 	VEC(struct packed_summary) recent;
 	size_t recent_bytes;
@@ -215,7 +216,7 @@ static void begin_session(struct job_state *state, const struct config *config, 
 	state->analysis = analysis_new(job->catalog, NULL, &state->analysis_client);
 }
 
-static void end_session(struct job_state *state)
+static void end_session(struct job_state *state, const struct config *config)
 {
 	const struct session_status *status = session_status(state->session);
 	struct error err = {0};
@@ -225,8 +226,15 @@ static void end_session(struct job_state *state)
 		state->stopping = true;
 	else if (session_result(state->session, &err) < 0 && status->refused)
 		note_refusal(state, &err);
-	if (state->full)
+	/* A window cannot always stop in time. The next then waits until it has been paid for. */
+	state->debt_ns += status->debt_ns;
+	if (state->full) {
 		state->last_full_ns = monotonic_ns();
+		if (config->max_overhead)
+			state->last_full_ns +=
+				(int64_t)(state->debt_ns / (config->max_overhead / 2));
+		state->debt_ns = 0;
+	}
 	state->full = false;
 	session_free(MOVE(state->session));
 	analysis_free(MOVE(state->analysis));
@@ -275,7 +283,7 @@ bool job_poll(struct job *job, const struct config *config, bool may_inject)
 	if (state->stopping || (state->full ? !every_ns : full_is_due && recording))
 		session_stop(state->session);
 	if (session_poll(state->session) == SESSION_ENDED)
-		end_session(state);
+		end_session(state, config);
 	return true;
 }
 

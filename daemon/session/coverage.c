@@ -78,6 +78,7 @@ int64_t coverage_set(struct member *member, enum level level, int64_t at_ns)
 	member->level_ns = at_ns;
 	if (level != LEVEL_NONE) {
 		member->last_level = level;
+		member->rationed = false;
 		meter_begin(&member->meter, at_ns);
 	}
 	return at_ns;

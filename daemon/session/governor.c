@@ -69,6 +69,19 @@ static void settle(struct governor *governor)
 	governor->usage = (struct usage){0};
 }
 
+/* The next comparison is then for all of this window. */
+static void forget_pace(struct governor *governor)
+{
+	governor->comparisons = governor->baselines = 0;
+}
+
+int64_t governor_debt_ns(const struct governor *governor)
+{
+	if (!governor->budget)
+		return 0;
+	return MAX(GOVERNOR_CREDIT_NS - governor->credit_ns + charge_ns(governor), 0);
+}
+
 void governor_begin(struct governor *governor, double budget, bool uses_cupti,
 		    const struct governor_reading *reading)
 {
@@ -78,7 +91,8 @@ void governor_begin(struct governor *governor, double budget, bool uses_cupti,
 	/* A job that is 25% slower loses 20% of its time. */
 	governor->budget = budget / (1 + budget);
 	governor->uses_cupti = uses_cupti;
-	governor->comparisons = governor->baselines = 0;
+	forget_pace(governor);
+	governor->highest_rate = 0;
 	governor->updated_ns = reading->now_ns;
 	governor->counted_ns = reading->counted_ns;
 	open_window(governor, reading->now_ns);
@@ -138,6 +152,11 @@ static void account(struct governor *governor, const struct governor_reading *re
 				  most_ns + charge_ns(governor));
 }
 
+static double rate_inside(const struct governor *governor, int64_t until_ns)
+{
+	return (double)governor->inside.calls / MAX(until_ns - governor->inside_ns, 1);
+}
+
 static bool is_time_to_close(struct governor *governor, int64_t now_ns)
 {
 	int64_t left_ns = governor->credit_ns - charge_ns(governor);
@@ -156,6 +175,14 @@ static bool is_time_to_close(struct governor *governor, int64_t now_ns)
 
 	bool has_beat = pace_find_beat(&governor->inside, span_ns, &governor->beat);
 
+	/* What was measured while the job warmed up, say, tells nothing of its busy loop. */
+	bool is_busier = rate_inside(governor, now_ns) > 2 * governor->highest_rate;
+
+	if (is_busier ? has_beat || span_ns >= 8 * baseline_ns
+		      : !has_beat && span_ns >= BEAT_PATIENCE_NS) {
+		forget_pace(governor);
+		is_due = true;
+	}
 	if (has_beat && is_due)
 		return true;
 	/* A stretch much longer than the baseline would hold hiccups that the baseline misses. */
@@ -215,9 +242,8 @@ static void take_baseline(struct governor *governor, const struct governor_readi
 	if (!interval_ns && span_ns < MAX(8 * governor->beat.interval_ns, 2 * governor->span_ns))
 		return;
 
-	double rate_inside =
-		(double)governor->inside.calls / MAX(governor->close_ns - governor->inside_ns, 1);
-	double kept = KEPT_COST * MIN((double)governor->outside.calls / span_ns / rate_inside, 1);
+	double rate = rate_inside(governor, governor->close_ns);
+	double kept = KEPT_COST * MIN((double)governor->outside.calls / span_ns / rate, 1);
 
 	if (interval_ns) {
 		add_comparison(governor,
@@ -226,6 +252,7 @@ static void take_baseline(struct governor *governor, const struct governor_readi
 		governor->span_ns = span_ns;
 	}
 	governor->baselines++;
+	governor->highest_rate = MAX(governor->highest_rate, rate);
 	governor->usage.traced_ns += (int64_t)(kept * span_ns);
 	begin_pause(governor, reading->now_ns);
 }

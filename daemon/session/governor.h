@@ -60,6 +60,7 @@ struct governor {
 	double losses[GOVERNOR_COMPARISONS];
 	uint32_t comparisons, baselines;
 	double loss, doubt;
+	double highest_rate; /* of calls, in those windows */
 	int64_t correction_ns;
 };
 
@@ -79,6 +80,9 @@ static inline bool governor_is_open(const struct governor *governor)
 {
 	return governor->phase <= GOVERNOR_CLOSING;
 }
+
+/* How much more it has spent than the budget has earned since it first began, or 0. */
+int64_t governor_debt_ns(const struct governor *governor);
 
 /* Whether the job's pace has told the cost well enough to state it. */
 bool governor_knows_cost(const struct governor *governor);

@@ -317,10 +317,12 @@ void member_leave(struct member *member, int64_t end_ns)
 	/* A window that ends in a pause has its full length all the same. */
 	bool paused = member->level == LEVEL_NONE && member->last_level != LEVEL_NONE;
 	member->end_ns = coverage_set(member, LEVEL_NONE, end_ns);
-	if (paused && target_alive(member->relative->target) && member->stage->closed)
+	if (paused &&
+	    (member->rationed || (target_alive(member->relative->target) && member->stage->closed)))
 		coverage_send(member, LEVEL_NONE, member->end_ns);
 	if (member->phase != PHASE_WATCHED)
 		windows_report_cost(member, member->end_ns);
+	member->stage->debt_ns = MAX(member->stage->debt_ns, governor_debt_ns(&member->governor));
 	stop_sampling(member);
 	enter(member, PHASE_LEAVING);
 }

@@ -19,6 +19,7 @@ struct stage {
 	int64_t start_ns, end_ns;
 	bool closed;	    /* its end has been reached */
 	int64_t horizon_ns; /* the last one sent */
+	int64_t debt_ns;    /* as in session_status */
 };
 
 /* Borrows both. It records nothing yet, but has an agent that is there stand by for CUDA. */

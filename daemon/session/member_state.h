@@ -43,6 +43,7 @@ struct member {
 	struct edge edge;
 	struct governor governor;
 	struct meter meter;
+	bool rationed; /* it was the governor that last ended its coverage */
 	enum level level, last_level;
 	enum level ready_level; /* what it would have, while a marked window is still shut */
 	int64_t level_ns;

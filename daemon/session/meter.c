@@ -14,6 +14,16 @@ void meter_begin(struct meter *meter, int64_t at_ns)
 	meter->reported_ns = meter_cost_ns(meter);
 }
 
+static int64_t switches_ns(const struct sampler_usage *usage)
+{
+	return usage->switch_ns + (int64_t)usage->switches * METER_SWITCH_NS;
+}
+
+static int64_t probes_ns(const struct sampler_usage *usage)
+{
+	return usage->probe_ns + (int64_t)usage->probe_hits * METER_PROBE_NS;
+}
+
 void meter_advance(struct meter *meter, int64_t now_ns, const struct sampler_usage *usage)
 {
 	const struct sampler_usage *last = &meter->usage;
@@ -23,9 +33,8 @@ void meter_advance(struct meter *meter, int64_t now_ns, const struct sampler_usa
 	double threads = (double)ticks * usage->tick_period_ns /
 			 (now_ns - meter->updated_ns + usage->tick_period_ns + 1);
 
-	int64_t cost_ns = (int64_t)(ticks_ns / MAX(threads, 1)) + usage->other_ns - last->other_ns +
-			  (int64_t)(usage->switches - last->switches) * METER_SWITCH_NS +
-			  (int64_t)(usage->probe_hits - last->probe_hits) * METER_PROBE_NS;
+	int64_t cost_ns = (int64_t)(ticks_ns / MAX(threads, 1)) + switches_ns(usage) -
+			  switches_ns(last) + probes_ns(usage) - probes_ns(last);
 
 	/* The prices are not every machine's, and a job cannot lose more time than it had. */
 	meter->sampler_ns += MIN(cost_ns, (now_ns - meter->updated_ns) * 9 / 10);
@@ -36,6 +45,11 @@ void meter_advance(struct meter *meter, int64_t now_ns, const struct sampler_usa
 int64_t meter_cost_ns(const struct meter *meter)
 {
 	return meter->sampler_ns + (int64_t)meter->calls * METER_CALL_NS;
+}
+
+int64_t meter_probe_cost_ns(const struct meter *meter)
+{
+	return MIN(probes_ns(&meter->usage), meter->sampler_ns);
 }
 
 void meter_report(struct meter *meter, int64_t now_ns, int64_t cost_ns, enum cost_method method,

@@ -31,6 +31,9 @@ void meter_advance(struct meter *meter, int64_t now_ns, const struct sampler_usa
 
 int64_t meter_cost_ns(const struct meter *meter);
 
+/* The part of that which is the uprobes'. */
+int64_t meter_probe_cost_ns(const struct meter *meter);
+
 /* Sends the part of @cost_ns, which is the cost in all, that has yet to be sent. */
 void meter_report(struct meter *meter, int64_t now_ns, int64_t cost_ns, enum cost_method method,
 		  uint32_t process, struct sink *sink);

@@ -366,6 +366,7 @@ enum session_state session_poll(struct session *session)
 		session->next_horizon_ns = now_ns + HORIZON_PERIOD_NS;
 		send_horizon(session, complete_ns);
 	}
+	status->debt_ns = stage->debt_ns;
 	status->start_ns = stage->start_ns;
 	status->end_ns = stage->start_ns ? stage->end_ns : 0;
 	return status->state;

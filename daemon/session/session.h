@@ -68,6 +68,7 @@ struct session_status {
 	uint32_t processes; /* how many are being recorded */
 	enum level level;   /* the best that one of those has */
 	bool job_exited;
+	int64_t debt_ns; /* once it has ended: the most that a process lost beyond @max_overhead */
 	/* How many Python processes could not be recorded, and why the first could not. */
 	uint32_t refused;
 	struct error refusal;

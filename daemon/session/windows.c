@@ -20,7 +20,7 @@ static struct governor_reading take_reading(const struct member *member)
 		.unix_ns = clock_ns(CLOCK_REALTIME),
 		.counted_ns = member->stage->options.max_overhead
 				      ? meter_cost_ns(&member->meter)
-				      : (int64_t)member->meter.usage.probe_hits * METER_PROBE_NS,
+				      : meter_probe_cost_ns(&member->meter),
 		.open_ns = member->level == LEVEL_NONE ? 0 : member->level_ns,
 		.at_rest = member->phase != PHASE_AGENT || link_settled(member->link),
 	};
@@ -63,6 +63,7 @@ static void close_window(struct member *member)
 	if (member->phase == PHASE_PROBES)
 		sampler_probe_calls(member->stage->sampler, member->sampled, false, NULL);
 	coverage_pause(member, member->governor.close_ns);
+	member->rationed = true;
 	if (member->phase == PHASE_AGENT) {
 		link_listen(member->link, member->governor.beat.function);
 		link_request(member->link, LINK_PAUSE);

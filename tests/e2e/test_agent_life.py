@@ -177,6 +177,27 @@ def test_cupti_is_not_finalised_behind_a_kernel_that_never_ends(start, standby):
     puppet.do("rest")
 
 
+@pytest.mark.parametrize(
+    "habit,is_safe",
+    [("keep_stepping", True), ("keep_exchanging", False), ("keep_replaying", False)],
+)
+def test_what_a_job_took_up_in_a_pause_decides_whether_cupti_is_finalised(
+    start, standby, habit, is_safe
+):
+    puppet = standby("initialise")
+    link = wake(start, puppet)
+
+    def leaves_it_finalised():
+        link.trace()
+        link.ask("P")
+        puppet.do(habit)
+        link.ask("R")
+        puppet.do("rest")
+        return puppet.do("finalised") == "True"
+
+    assert until(leaves_it_finalised) if is_safe else not leaves_it_finalised()
+
+
 def test_the_agent_lets_go_of_an_idle_job_when_the_daemon_dies(start, standby):
     puppet = standby("initialise")
     link = wake(start, puppet)

@@ -30,17 +30,20 @@ def launches(start, tmp_path):
 
 
 def true_overhead(job, result):
-    """What the window's steps took beyond the usual untraced step, as a share of that."""
+    """How much longer the window's launches took than untraced ones, as a slowdown."""
     truth = Truth(job.log)
     window = truth.window_of(result)
-    line = line_number(LAUNCHES, "# once a step")
-    starts = [c.start_ns for c in truth.calls if c.line and c.line.line == line]
-    steps = [b - a for a, b in pairwise(starts) if window.start_ns <= a and b <= window.end_ns]
-    usual_ns = statistics.median(steps)
-    # What takes longer than a traced step is the machine's doing.
-    most_ns = usual_ns + 1.3 * 50 * 25_000
-    slowed = [min(ns, most_ns) - usual_ns for ns in steps if ns > usual_ns + 10 * 25_000]
-    return sum(slowed) / (usual_ns * len(steps))
+    starts = [call.start_ns for call in truth.calls if "Launch" in call.name]
+    steps = [starts[at : at + 50] for at in range(0, len(starts) - 50, 50)]
+    # Medians leave out what the machine took.
+    launch_ns = [
+        statistics.median(b - a for a, b in pairwise(step))
+        for step in steps
+        if window.start_ns <= step[0] <= window.end_ns
+    ]
+    usual_ns = statistics.median(launch_ns)
+    cost_ns = sum(50 * (ns - usual_ns) for ns in launch_ns if ns > usual_ns + 5_000)
+    return cost_ns / (result["duration_ns"] - cost_ns)
 
 
 @pytest.mark.parametrize("arguments", [[], ["--no-wait"]], ids=str)
@@ -136,7 +139,8 @@ def test_run_takes_a_budget():
     result = report_in(done.stderr)
 
     assert 0 < sync_row(result)["waits"] < 30_000
-    assert result["overhead"]["covered_share"] > 0.2
+    # The job ends in a pause, which belongs to the window all the same.
+    assert result["duration_ns"] > 60_000 * 20_000 > 2 * result["covered_ns"]
 
 
 @pytest.mark.parametrize("value", ["0", "101", "-1", "1e1", "nan", "1%%", "", "two"])

@@ -184,10 +184,10 @@ def budget(step):
     job = step.start(JOB)
     pid, path = job.answer(), step.recording("budget.gsp")
     duration_s = 1 if step.quick else 16
-    before_ns = job.ask("launch_for", duration_s / 4)[0]
+    usual_ns = job.ask("launch_for", duration_s / 4)[0]
     with attached(pid, path, "--max-overhead", "2"):
         mean_ns, median_ns = job.ask("launch_for", duration_s)
-    usual_ns = (before_ns + job.ask("launch_for", duration_s / 4)[0]) / 2
+    after_ns = job.ask("launch_for", duration_s / 4)[0]
     result = report(path)
     check_level(step, result)
 
@@ -196,9 +196,11 @@ def budget(step):
     step.note(
         f"mean step {mean_ns / usual_ns - 1:+.1%}, median step {median_ns / usual_ns - 1:+.1%}; "
         f"estimated {overhead['share']:+.1%} ({overhead['method']}), "
-        f"with {result['covered_ns'] / result['duration_ns']:.0%} covered",
+        f"with {result['covered_ns'] / result['duration_ns']:.0%} covered; "
+        f"{after_ns / usual_ns - 1:+.1%} after detaching",
         usual_ns=usual_ns,
         mean_ns=mean_ns,
+        after_ns=after_ns,
         median_ns=median_ns,
         overhead=overhead,
     )

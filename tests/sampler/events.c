@@ -66,7 +66,7 @@ static bool answer(const struct python_interpreter *python)
 static int sample(const char *method, pid_t pid, struct error *err)
 {
 	struct sampler_options options = {
-		strcmp(method, "polling") ? SAMPLER_EBPF : SAMPLER_POLLING, 0, false};
+		strcmp(method, "polling") ? SAMPLER_EBPF : SAMPLER_POLLING, 0};
 	AUTO(catalog_free) struct catalog *catalog = catalog_new();
 	AUTO(target_free) struct target *target = NULL;
 	AUTO(sampler_free) struct sampler *sampler = NULL;

@@ -20,6 +20,8 @@ struct job {
 	bool probed;
 	int stall_every; /* in steps */
 	int64_t start_ns;
+	bool irregular;	    /* after its warm-up, it idles for a time that varies widely */
+	int64_t warm_up_ns; /* in which steps are ten times as long, and tracing is free */
 
 	struct governor governor;
 	int64_t lost_ns, counted_ns, traced_ns, elapsed_ns;
@@ -42,9 +44,10 @@ static void call(struct job *job, uint32_t function, int64_t start_ns, int64_t e
 
 static int64_t take_step(struct job *job, int64_t now_ns)
 {
-	int64_t end_ns = now_ns + job->step_ns;
+	bool warms_up = now_ns < job->warm_up_ns;
+	int64_t end_ns = now_ns + job->step_ns * (warms_up ? 10 : 1);
 
-	if (governor_is_open(&job->governor)) {
+	if (governor_is_open(&job->governor) && !warms_up) {
 		end_ns += job->step_ns * (job->hidden + job->counted);
 		job->lost_ns += end_ns - now_ns - job->step_ns;
 		job->counted_ns += job->step_ns * job->counted;
@@ -67,6 +70,8 @@ static double run(struct job *job, double budget)
 		now_ns = take_step(job, now_ns);
 		if (job->stall_every && step % job->stall_every == 0)
 			now_ns += 10 * job->step_ns;
+		if (job->irregular && now_ns > job->warm_up_ns && step % 500 == 0)
+			now_ns += random() % 2 * 3 * SECOND;
 		if (now_ns - reading.now_ns < POLL_NS)
 			continue;
 
@@ -149,6 +154,26 @@ Test(governor, free_tracing_is_interrupted_only_for_baselines)
 	cr_assert_gt(job.traced_ns, job.elapsed_ns * 0.95);
 	cr_assert_gt(job.openings.count, 10);
 	cr_assert_eq(estimate_ns(&job), 0);
+	end(&job);
+}
+
+Test(governor, a_job_that_gets_busy_is_measured_afresh)
+{
+	struct job job = {.step_ns = 2 * MILLISECOND, .hidden = 0.5, .warm_up_ns = 540 * SECOND};
+
+	run(&job, 0.01);
+	cr_assert_lt(job.lost_ns, 0.02 * 60 * SECOND);
+	end(&job);
+}
+
+Test(governor, an_old_comparison_does_not_speak_for_a_job_that_has_lost_its_beat)
+{
+	struct job job = {.step_ns = 100 * MICROSECOND,
+			  .hidden = 0.9,
+			  .warm_up_ns = 60 * SECOND,
+			  .irregular = true};
+
+	cr_assert_lt(run(&job, 0.005), 0.007);
 	end(&job);
 }
 

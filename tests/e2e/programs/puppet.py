@@ -132,6 +132,14 @@ def exchange():
     runtime.simgpuLaunch(b"ncclDevKernel_SendRecv", MS, None)
 
 
+def keep_exchanging():
+    in_background(lambda: (exchange(), step()))
+
+
+def keep_replaying():
+    in_background(graph)
+
+
 def keep_draining():
     in_background(lambda: (step(), runtime.cudaDeviceSynchronize()))
 
