@@ -171,7 +171,9 @@ def judge(workload: str, tool: str, slowdown: Change) -> str:
     limits["full"] = {"launch": 0.02, "transformer": 0.005}.get(workload, 0)
     if not (limit := limits.get(tool)):
         return ""
-    verdict = "met" if slowdown.high <= limit else "missed" if slowdown.low > limit else "undecided"
+    # A profiler speeds nothing up, so an interval below zero shows a disturbed machine.
+    is_met = 0 <= slowdown.high <= limit
+    verdict = "met" if is_met else "missed" if slowdown.low > limit else "undecided"
     return f"{limit * 100:g}%: {verdict}"
 
 
