@@ -65,6 +65,9 @@ static void *serve(UNUSED void *argument)
 
 		if (!lock_take(&tracer_lock, LOCK_WAIT_NS))
 			continue;
+		/* Not sooner, when gpusampd may be opening it by its number. */
+		if (request && !served)
+			channel_move_aside();
 		if (request != served || monotonic_ns() >= step_due_ns)
 			step_due_ns = step(CUDA_ASK);
 		served = request;
@@ -101,7 +104,7 @@ static int start_thread(void)
 	return rc;
 }
 
-static int start(void)
+static int start(bool is_injected)
 {
 	static bool watching_forks;
 
@@ -110,6 +113,8 @@ static int start(void)
 						 in_forked_child);
 
 	int rc = channel_open();
+	if (rc == 0 && !is_injected)
+		channel_move_aside();
 	if (rc == 0)
 		rc = start_thread();
 	if (rc == 0)
@@ -119,24 +124,29 @@ static int start(void)
 	return rc;
 }
 
-/* Returns 0 or a negative errno. */
-int gpusampd_agent_start(void)
+static int start_once(bool is_injected)
 {
 	int saved_errno = errno;
 
 	if (!lock_take(&start_lock, SECOND))
 		return -EBUSY;
 
-	int rc = started_in ? 0 : start();
+	int rc = started_in ? 0 : start(is_injected);
 
 	lock_release(&start_lock);
 	errno = saved_errno;
 	return rc;
 }
 
+/* Returns 0 or a negative errno. */
+int gpusampd_agent_start(void)
+{
+	return start_once(true);
+}
+
 static bool start_if_python(void)
 {
-	return libraries_python_symbol("Py_IsInitialized") && gpusampd_agent_start() == 0;
+	return libraries_python_symbol("Py_IsInitialized") && start_once(false) == 0;
 }
 
 static __attribute__((constructor)) void on_load(void)

@@ -56,9 +56,7 @@ static int make_file(void)
 	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0 ||
 	    fcntl(fd, F_OFD_SETLK, &lock) < 0)
 		return -errno;
-
-	int high = fcntl(fd, F_DUPFD_CLOEXEC, HIGH_DESCRIPTOR);
-	return high >= 0 ? high : MOVE_FD(fd);
+	return MOVE_FD(fd);
 }
 
 int channel_open(void)
@@ -89,10 +87,24 @@ int channel_descriptor(void)
 	return descriptor;
 }
 
+void channel_move_aside(void)
+{
+	int low = channel_descriptor();
+	int high = low >= 0 && low < HIGH_DESCRIPTOR ? fcntl(low, F_DUPFD_CLOEXEC, HIGH_DESCRIPTOR)
+						     : -1;
+
+	if (high < 0)
+		return;
+	/* The job may have closed it, and taken its number, during that wait. */
+	if (channel_descriptor() == low)
+		close(low);
+	descriptor = high;
+}
+
 void channel_mend(void)
 {
-	if (channel_descriptor() < 0)
-		channel_open();
+	if (channel_descriptor() < 0 && channel_open() == 0)
+		channel_move_aside();
 }
 
 void channel_forget(void)

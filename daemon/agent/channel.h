@@ -15,6 +15,12 @@ extern struct channel *channel;
 
 int channel_open(void);
 
+/*
+ * Gives the descriptor a number that the job will not reach. With several threads, the kernel waits
+ * some 10 ms for RCU as it grows the table, so an injection's borrowed thread must not do this.
+ */
+void channel_move_aside(void);
+
 /* Makes a new file if the job has closed the descriptor. Only while no daemon is there. */
 void channel_mend(void);
 
