@@ -14,8 +14,9 @@
 #define OVERTAKEN_NS (3 * SECOND)
 /* A queue of 1,022 long kernels can hold work for most of this. */
 #define PATIENCE_NS (60 * SECOND)
-/* With more events than this, the oldest go on without waiting. */
+/* With more events than this for each two processes, the oldest go on without waiting. */
 #define HELD_LIMIT 200000
+#define HELD_LIMIT_PAIRS 4
 #define PREFETCH_EVENTS 4
 #define STOP_LIMIT 1024
 #define TIME_LIMIT_NS (INT64_C(1) << 62)
@@ -391,8 +392,12 @@ void order_put(struct order *order, const struct event *from)
 			vec_push(&order->stops, event);
 		vec_push(&order->held, event);
 	}
-	if (held_count(order) > HELD_LIMIT)
-		shrink_to(order, HELD_LIMIT * 3 / 4);
+
+	size_t limit =
+		HELD_LIMIT * MIN(MAX(order->scope->processes.count / 2, 1), HELD_LIMIT_PAIRS);
+
+	if (held_count(order) > limit)
+		shrink_to(order, limit * 3 / 4);
 }
 
 void order_finish(struct order *order)

@@ -13,7 +13,7 @@
 
 #define HOUR (3600 * SECOND)
 /* A job whose summaries would take more than this has them merged over longer times. */
-#define HOURLY_BYTES 10000000
+#define HOURLY_BYTES 8000000
 #define LONGEST_MERGE_NS (600 * SECOND)
 /* Whole files are removed, so each holds at most this part of the caps. */
 #define FILES_PER_CAP 16

@@ -25,10 +25,13 @@ $(HTA_STAMP): | venv
 .PHONY: bench-pipeline bench-size bench-traces
 
 bench-pipeline: all venv build/tests/drain-rings ## the daemon's throughput, and `report` on 10 and 100 million events
+	@setup/packages.sh bench
 	$(Q)$(BENCH_RUN) tests/bench/throughput.py $(ARGS)
 
 bench-size: all venv simgpu-12 build/tests/drain-rings build/tests/service/stream_pb2.py ## the size of recordings and of the service's history (root)
+	@setup/packages.sh bench
 	$(Q)$(BENCH_RUN) tests/bench/recording_size.py $(ARGS)
 
 bench-traces: all venv $(HTA_STAMP) ## `report` beside HolisticTraceAnalysis, on a made-up trace or on TRACES='FILE...'
+	@setup/packages.sh bench
 	$(Q)$(BENCH_RUN) tests/bench/trace_speed.py $(HTA_VENV)/bin/python $(TRACES) $(ARGS)
