@@ -155,9 +155,11 @@ function showFindings() {
 
 function describeOverhead(overhead) {
   const inside = report.covered_ns < report.duration_ns * 0.99 && overhead.covered_share >= 0.01;
-  return `Overhead: ${overhead.share < 0.001 ? "under 0.1%" : `about ${share(overhead.share, 1)}`}` +
+  const whole = overhead.share < 0.001 ? "under 0.1%" : `about ${share(overhead.share, 1)}`;
+  const leavesOutCupti = overhead.method === "counted" && report.devices.length > 0;
+  return `Overhead: ${whole}` +
     (inside ? `, and up to ${share(overhead.covered_share, 1)} in the recorded part` : "") +
-    (overhead.method === "counted" && report.devices?.length ? ", not counting CUPTI's own." : ".");
+    (leavesOutCupti ? ", not counting CUPTI's own." : ".");
 }
 
 function showNotes() {
