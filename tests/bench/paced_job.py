@@ -11,6 +11,7 @@ and prints "answer" and the result as JSON.
 
 import argparse
 import json
+import math
 import os
 import select
 import statistics
@@ -26,23 +27,28 @@ import workloads
 
 TWIN_TURN_NS = 6_000_000
 WARM_UP_STEPS = 5
-TIMES = struct.Struct("dq")  # the twin's median step, and its whole turn
+TIMES = struct.Struct("dqq")  # the twin's median step, its whole turn, and its planned turn
 
 
 def answer(value: object) -> None:
     print("answer", json.dumps(value), flush=True)
 
 
+def time_step(step: workloads.Step) -> int:
+    start_ns = time.monotonic_ns()
+    step()
+    return time.monotonic_ns() - start_ns
+
+
 def be_twin(step: workloads.Step, asked: int, told: int) -> None:
+    """Turns are planned, so that one stall neither ends a turn nor lengthens the next."""
+    fastest_ns = min(time_step(step) for _ in range(WARM_UP_STEPS))
+    steps = math.ceil(TWIN_TURN_NS / fastest_ns)
     while os.read(asked, 1):
-        times = [time.monotonic_ns()]
-        while times[-1] - times[0] < TWIN_TURN_NS:
-            step()
-            times.append(time.monotonic_ns())
+        steps_ns = [time_step(step) for _ in range(steps)]
         # The first half of a turn warms the caches.
-        steps_ns = [end - start for start, end in zip(times, times[1:])]
-        median_ns = statistics.median(steps_ns[len(steps_ns) // 2 :])
-        os.write(told, TIMES.pack(median_ns, times[-1] - times[0]))
+        median_ns = statistics.median(steps_ns[steps // 2 :])
+        os.write(told, TIMES.pack(median_ns, sum(steps_ns), steps * fastest_ns))
 
 
 class Job:
@@ -64,9 +70,9 @@ class Job:
 
     def take_turns(self) -> None:
         os.write(self.ask, b"?")
-        step_ns, turn_ns = TIMES.unpack(os.read(self.hear, TIMES.size))
+        step_ns, turn_ns, planned_ns = TIMES.unpack(os.read(self.hear, TIMES.size))
         self.lent_ns += turn_ns
-        end_ns = time.monotonic_ns() + turn_ns * self.share / (1 - self.share)
+        end_ns = time.monotonic_ns() + planned_ns * self.share / (1 - self.share)
         while time.monotonic_ns() < end_ns:
             self.step()
             self.steps += 1
