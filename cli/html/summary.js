@@ -156,10 +156,11 @@ function showFindings() {
 function describeOverhead(overhead) {
   const inside = report.covered_ns < report.duration_ns * 0.99 && overhead.covered_share >= 0.01;
   const whole = overhead.share < 0.001 ? "under 0.1%" : `about ${share(overhead.share, 1)}`;
-  const leavesOutCupti = overhead.method === "counted" && report.devices.length > 0;
-  return `Overhead: ${whole}` +
+  const isCounted = overhead.method === "counted";
+  const effect = isCounted ? `took ${whole} of the host's time` : `slowed the job by ${whole}`;
+  return `Recording ${effect}` +
     (inside ? `, and up to ${share(overhead.covered_share, 1)} in the recorded part` : "") +
-    (leavesOutCupti ? ", not counting CUPTI's own." : ".");
+    (isCounted && report.devices.length > 0 ? ", besides CUPTI's own cost." : ".");
 }
 
 function showNotes() {

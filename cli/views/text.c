@@ -150,13 +150,17 @@ static void print_cost(const struct page *page, const Gpusampd__Report *report)
 	if (!overhead)
 		return;
 
-	bool leaves_out_cupti = report->n_devices && !strcmp(overhead->method, "counted");
+	/* A job that waits for the GPU need not be slower for the host time that it loses. */
+	bool is_counted = !strcmp(overhead->method, "counted");
 
 	if (in_part && overhead->covered_share >= 0.01)
 		snprintf(inside, sizeof(inside), ", and up to %s in the recorded part",
 			 units_share(overhead->covered_share, 1).text);
-	page_paragraph(page, 0, "Overhead: %s%s%s.", units_rough_share(overhead->share, 1).text,
-		       inside, leaves_out_cupti ? ", not counting CUPTI's own" : "");
+	page_paragraph(page, 0, "%s %s%s%s%s.",
+		       is_counted ? "Recording took" : "Recording slowed the job by",
+		       units_rough_share(overhead->share, 1).text,
+		       is_counted ? " of the host's time" : "", inside,
+		       is_counted && report->n_devices ? ", besides CUPTI's own cost" : "");
 }
 
 static void print_closing(const struct page *page, const Gpusampd__Report *report, size_t top)

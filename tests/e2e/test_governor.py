@@ -100,7 +100,7 @@ def test_without_a_budget_all_is_recorded_and_cuptis_cost_is_not_claimed(launche
 
     assert result["covered_ns"] == result["duration_ns"]
     assert result["overhead"]["method"] == "counted" and result["overhead"]["share"] > 0
-    assert "not counting CUPTI's own" in gpusampd("report", tmp_path / "all.gsp").stdout
+    assert "besides CUPTI's own cost" in gpusampd("report", tmp_path / "all.gsp").stdout
 
 
 def test_uprobes_keep_to_a_budget_too(launches):
