@@ -109,7 +109,7 @@ test: deps venv ## run the unit tests under ASan and UBSan, then the end-to-end 
 test-unit: $(OUT)/unit-tests ## run the unit tests alone (ARGS goes to Criterion)
 	$(Q)$< $(ARGS)
 
-test-e2e: all $(TEST_NEEDS) ## run the end-to-end tests alone (ARGS goes to pytest)
+test-e2e: all venv $(TEST_NEEDS) ## run the end-to-end tests alone (ARGS goes to pytest)
 	$(Q)$(VENV)/bin/python -m pytest $(ARGS)
 
 C_FILES = $(shell find $(wildcard bpf proto daemon cli tests) -name '*.[ch]' | sort)
@@ -136,7 +136,7 @@ lint: deps venv ## check the format, run clang-tidy, ruff and mypy, and compile 
 	@$(MAKE) -j$(JOBS) WERROR=1 all $(TEST_NEEDS)
 	@$(MAKE) -j$(JOBS) $(TIDY_STAMPS)
 
-format: ## reformat the C and Python sources
+format: venv ## reformat the C and Python sources
 	$(Q)clang-format -i $(C_FILES)
 	$(Q)$(VENV)/bin/ruff format .
 

@@ -8,7 +8,7 @@ TEST_NEEDS += $(STRESS_PROGRAMS) $(STRESS)/glibc-2.28
 
 .PHONY: stress
 
-stress: all $(STRESS)/libchurn.so ## attach 1,000 times and kill gpusampd 200 times (ARGS=--help)
+stress: all venv $(STRESS)/libchurn.so ## attach 1,000 times and kill gpusampd 200 times (ARGS=--help)
 	$(Q)python3 tests/stress/stress.py $(ARGS)
 
 $(STRESS)/glibc-2.28:
