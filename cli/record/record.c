@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/resource.h>
 
 #include "cli/record/marks.h"
 #include "cli/record/output.h"
@@ -40,20 +39,6 @@ static char *name_output(const char *pattern, pid_t pid)
 	return output_expand(pattern, &(struct output_names){pid, identity.rank, identity.job});
 }
 
-static void prepare_process(void)
-{
-	struct rlimit files;
-
-	/* A closed pipe or a file size limit must cost only the recording, not the report. */
-	signal(SIGPIPE, SIG_IGN);
-	signal(SIGXFSZ, SIG_IGN);
-	/* The sampler takes a descriptor for each CPU, and the session some for each process. */
-	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-		files.rlim_cur = files.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &files);
-	}
-}
-
 /* An ordinary user can have the full level only through the service, if there is one. */
 static int start_session(struct record *record, const struct session_options *options,
 			 struct error *err)
@@ -80,7 +65,7 @@ int record_start(const struct record_options *options, const pid_t *pids, size_t
 {
 	AUTO(record_free) struct record *record = xcalloc(1, sizeof(*record));
 
-	prepare_process();
+	session_prepare_caller();
 	record->sink.put = put_event;
 	record->options = options;
 	record->marks.fd = options->marks_fd;

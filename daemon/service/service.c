@@ -8,7 +8,6 @@
 #include <malloc.h>
 #include <signal.h>
 #include <sys/file.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "daemon/service/access.h"
@@ -256,19 +255,6 @@ static void take_signal(int number, UNUSED short what, void *context)
 		job_stop(*job);
 }
 
-static void prepare_process(void)
-{
-	struct rlimit files;
-
-	signal(SIGPIPE, SIG_IGN);
-	signal(SIGXFSZ, SIG_IGN);
-	/* Each job takes a descriptor for each CPU. */
-	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-		files.rlim_cur = files.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &files);
-	}
-}
-
 static int claim_state_dir(struct service *service, struct error *err)
 {
 	const char *path = service->node.config->state_dir;
@@ -362,7 +348,7 @@ int service_run(const struct service_options *options, struct error *err)
 		.lock_fd = -1,
 	};
 
-	prepare_process();
+	session_prepare_caller();
 	int rc = start(&service, err);
 	if (rc < 0)
 		return rc;

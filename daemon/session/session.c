@@ -2,7 +2,9 @@
 #include "daemon/session/session.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
+#include <sys/resource.h>
 
 #include "daemon/base/clock.h"
 #include "daemon/session/member.h"
@@ -63,6 +65,20 @@ static int open_sampler(struct stage *stage, struct error *err)
 		 why.hint[0] ? "; " : "", why.hint);
 	options = (struct sampler_options){SAMPLER_POLLING, stage->options.rate_hz};
 	return sampler_open(&options, &stage->sampler, err);
+}
+
+void session_prepare_caller(void)
+{
+	struct rlimit files;
+
+	/* A closed pipe or a file size limit must cost only the recording, not the report. */
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	/* The sampler takes a descriptor for each CPU, and the session some for each process. */
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
 }
 
 int session_start(const struct session_options *options, struct session **ret_session,

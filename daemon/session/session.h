@@ -79,6 +79,9 @@ struct session_status {
 /* Reads "1%", "0.5" or "off" as a value of @max_overhead. Returns 0 or -EINVAL. */
 int session_parse_overhead(const char *text, double *ret_overhead);
 
+/* Raises this process's limit on descriptors, and turns a failed write's signals into errors. */
+void session_prepare_caller(void);
+
 /*
  * Looks at the processes without touching them, and fails if one of the PIDs cannot be profiled.
  * Borrows the catalog, the sink and the rules.

@@ -17,7 +17,7 @@ struct target {
 	pid_t pid, inner_pid;
 	uid_t uid;
 	int proc_fd; /* /proc/PID, which goes dead with the process rather than follow the number */
-	int pidfd;
+	int pidfd;   /* -1 where a sandbox denies pidfd_open() */
 };
 
 static int open_directory(pid_t pid)
@@ -104,11 +104,6 @@ pid_t target_inner_pid(const struct target *target)
 uid_t target_uid(const struct target *target)
 {
 	return target->uid;
-}
-
-int target_pidfd(const struct target *target)
-{
-	return target->pidfd;
 }
 
 bool target_alive(const struct target *target)

@@ -31,9 +31,6 @@ pid_t target_inner_pid(const struct target *target);
 /* Its real user, as our own user namespace numbers it. */
 uid_t target_uid(const struct target *target);
 
-/* Borrowed. Polls readable once the process has exited. -1 where a sandbox denies pidfd_open(). */
-int target_pidfd(const struct target *target);
-
 /* False once it has exited, even if nobody has reaped it. */
 bool target_alive(const struct target *target);
 

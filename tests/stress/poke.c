@@ -3,9 +3,11 @@
  * Gives the tests a command line for daemon/target and daemon/inject. A failure prints the error
  * and exits with its errno.
  *
- *	poke PID call NAME LIBRARY|- ENTRY ARGUMENT [TIMEOUT_MS]    prints VALUE LOADED PAUSE_NS
- *TRIES poke PID repeat NAME LIBRARY COUNT    loads copies, and calls tiny_add(1) twice in each poke
- *PID symbol IMAGE NAME | source PATH | memfd NAME | identity | threads | descendants
+ *	poke PID call NAME LIBRARY|- ENTRY ARGUMENT [TIMEOUT_MS]
+ *		prints VALUE LOADED PAUSE_NS TRIES
+ *	poke PID repeat NAME LIBRARY COUNT
+ *		loads copies, and calls tiny_add(1) twice in each
+ *	poke PID symbol IMAGE NAME | source PATH | memfd NAME | identity | threads | descendants
  */
 #include <errno.h>
 #include <fcntl.h>
