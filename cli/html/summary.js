@@ -160,6 +160,7 @@ function describeOverhead(overhead) {
   const effect = isCounted ? `took ${whole} of the host's time` : `slowed the job by ${whole}`;
   return `Recording ${effect}` +
     (inside ? `, and up to ${share(overhead.covered_share, 1)} in the recorded part` : "") +
+    (isCounted ? "" : ", besides what CUPTI costs at rest") +
     (isCounted && report.devices.length > 0 ? ", besides CUPTI's own cost." : ".");
 }
 

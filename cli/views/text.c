@@ -152,6 +152,9 @@ static void print_cost(const struct page *page, const Gpusampd__Report *report)
 
 	/* A job that waits for the GPU need not be slower for the host time that it loses. */
 	bool is_counted = !strcmp(overhead->method, "counted");
+	const char *besides = !is_counted	  ? ", besides what CUPTI costs at rest"
+			      : report->n_devices ? ", besides CUPTI's own cost"
+						  : "";
 
 	if (in_part && overhead->covered_share >= 0.01)
 		snprintf(inside, sizeof(inside), ", and up to %s in the recorded part",
@@ -159,8 +162,7 @@ static void print_cost(const struct page *page, const Gpusampd__Report *report)
 	page_paragraph(page, 0, "%s %s%s%s%s.",
 		       is_counted ? "Recording took" : "Recording slowed the job by",
 		       units_rough_share(overhead->share, 1).text,
-		       is_counted ? " of the host's time" : "", inside,
-		       is_counted && report->n_devices ? ", besides CUPTI's own cost" : "");
+		       is_counted ? " of the host's time" : "", inside, besides);
 }
 
 static void print_closing(const struct page *page, const Gpusampd__Report *report, size_t top)

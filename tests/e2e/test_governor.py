@@ -65,7 +65,7 @@ def test_a_costly_cupti_is_measured_and_held_to_the_budget(launches, arguments, 
     assert report(recording)["overhead"] == overhead
 
     text = " ".join(gpusampd("report", recording).stdout.split())
-    assert "of the window was recorded" in text and "in the recorded part." in text
+    assert "of the window was recorded" in text and "in the recorded part, besides" in text
 
 
 def test_windows_hold_whole_steps_so_shares_are_the_jobs_own(launches):
