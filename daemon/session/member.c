@@ -160,8 +160,6 @@ struct member *member_new(struct stage *stage, struct relative *relative)
 	else if (stage->options.no_inject)
 		note_no_agent(member, "--no-inject was given",
 			      "leave it out to see kernels, blame and every kind of wait");
-	if (relative->has_agent)
-		open_link(member, false);
 	return member;
 }
 
@@ -224,6 +222,17 @@ int member_admit(struct member *member, struct error *err)
 
 	if (rc < 0)
 		return rc;
+
+	/*
+	 * Starting the sampler can take longer than a short job runs. So a job that waits for the
+	 * link is let go only now, and one that was linked already may have moved on.
+	 */
+	int64_t sampled_ns = monotonic_ns();
+	if (member->link)
+		link_drain(member->link);
+	else if (member->relative->has_agent)
+		open_link(member, false);
+
 	if (member->active_ns) {
 		/* Its calls have been traced for a moment already, but its threads only from now.
 		 */
@@ -234,7 +243,7 @@ int member_admit(struct member *member, struct error *err)
 		step_up(member);
 	} else {
 		enter(member, PHASE_NO_CUDA);
-		coverage_set(member, LEVEL_CPU_ONLY, member->phase_ns);
+		coverage_set(member, LEVEL_CPU_ONLY, sampled_ns);
 	}
 	return 0;
 }

@@ -22,7 +22,7 @@ struct stage {
 	int64_t debt_ns;    /* as in session_status */
 };
 
-/* Borrows both. It records nothing yet, but has an agent that is there stand by for CUDA. */
+/* Borrows both. It records nothing yet, but once polled has an agent stand by for CUDA. */
 struct member *member_new(struct stage *stage, struct relative *relative);
 void member_free(struct member *member);
 
