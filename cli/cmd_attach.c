@@ -6,6 +6,8 @@
 #include "cli/live/follow.h"
 #include "cli/record/progress.h"
 #include "cli/record/record.h"
+#include "daemon/base/clock.h"
+#include "daemon/session/family.h"
 
 /* How long the reader of a pipe can hold up the report once the user has asked for it. */
 enum {
@@ -52,6 +54,14 @@ static void catch_signals(void)
 	sigaction(SIGALRM, &(struct sigaction){.sa_handler = abandon_pipe}, NULL);
 }
 
+/* After `job &`, the process in `$!` is still a shell or a wrapper script for a moment. */
+static void await_python(const pid_t *pids, size_t pid_count)
+{
+	for (size_t i = 0; i < pid_count; i++)
+		while (!stop_wanted && family_is_premature(pids[i]))
+			nanosleep(&(struct timespec){.tv_nsec = 10 * MILLISECOND}, NULL);
+}
+
 static int attach(const struct record_options *options, const pid_t *pids, size_t pid_count)
 {
 	AUTO(record_free) struct record *record = NULL;
@@ -60,6 +70,7 @@ static int attach(const struct record_options *options, const pid_t *pids, size_
 	struct error err = {0};
 
 	catch_signals();
+	await_python(pids, pid_count);
 	if (record_start(options, pids, pid_count, false, &record, &err) < 0 ||
 	    record_open_output(record, &err) < 0)
 		return command_fail(&err);

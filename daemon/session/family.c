@@ -17,6 +17,8 @@ enum {
 #define PROGRAM_LOOK_NS (150 * MILLISECOND)
 #define SLOWEST_LOOK_NS (2 * SECOND)
 #define BUSY_PERIOD_NS (400 * MILLISECOND)
+/* Time enough for a wrapper script, such as a pyenv shim, to start Python. */
+#define NEWBORN_NS (2 * SECOND)
 
 static struct relative *adopt(struct family *family, struct target *target)
 {
@@ -336,4 +338,20 @@ int family_check(const struct family *family, struct error *err)
 			return rc;
 	}
 	return 0;
+}
+
+bool family_is_premature(pid_t pid)
+{
+	AUTO(target_free) struct target *target = NULL;
+	struct family family = {.ignore_agents = true};
+
+	if (target_open(pid, &target, NULL) < 0 || tasks_age_ns(target) >= NEWBORN_NS)
+		return false;
+	adopt(&family, MOVE(target))->root = true;
+	family_refresh(&family, monotonic_ns());
+
+	/* In the middle of an exec, a process looks as if it had gone. */
+	int rc = family.relatives.count ? family_check(&family, NULL) : 0;
+	family_free(&family);
+	return rc == -ENOEXEC || rc == -ESRCH;
 }

@@ -77,6 +77,9 @@ bool family_wants(const struct family *family, const struct relative *relative);
 /* Fails, with the reason, unless there is a Python to profile at or below each root. */
 int family_check(const struct family *family, struct error *err);
 
+/* Whether @pid has no Python at or below it, but is so new that it may be about to. */
+bool family_is_premature(pid_t pid);
+
 /* Whether an identity's program is torchrun or its like. */
 bool family_is_launcher(const char *program);
 

@@ -5,11 +5,13 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "daemon/base/clock.h"
 #include "daemon/base/map.h"
 #include "daemon/target/procfs.h"
 
 #define STAT_PARENT 4
 #define STAT_FLAGS 9
+#define STAT_START_TIME 22
 #define PF_FORKNOEXEC 0x40
 
 int tasks_read_one(const struct target *target, pid_t tid, struct task *ret_task)
@@ -110,4 +112,14 @@ bool tasks_only_forked(const struct target *target)
 	AUTO_FREE char *stat = target_read_proc(target, "stat", NULL);
 
 	return stat && (strtoul(procfs_stat_field(stat, STAT_FLAGS), NULL, 10) & PF_FORKNOEXEC);
+}
+
+int64_t tasks_age_ns(const struct target *target)
+{
+	AUTO_FREE char *stat = target_read_proc(target, "stat", NULL);
+	if (!stat)
+		return INT64_MAX;
+
+	int64_t ticks = strtoll(procfs_stat_field(stat, STAT_START_TIME), NULL, 10);
+	return clock_ns(CLOCK_BOOTTIME) - ticks * (SECOND / sysconf(_SC_CLK_TCK));
 }

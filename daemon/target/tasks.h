@@ -43,3 +43,6 @@ pid_t pids_parent(pid_t pid);
 
 /* Whether it was forked and has run no program of its own since, like a DataLoader worker. */
 bool tasks_only_forked(const struct target *target);
+
+/* The time since it was forked, to a clock tick, or INT64_MAX if it is gone. */
+int64_t tasks_age_ns(const struct target *target);

@@ -14,9 +14,10 @@ from pathlib import Path
 
 import pytest
 from live import MS, STEPS, Attachment, attach, one_error, simulated, sync_row, take_steps
-from support import GPUSAMPD, PYTHON, Job, gpusampd, need_root, report
+from support import DEADLINE_S, GPUSAMPD, PYTHON, Job, gpusampd, need_root, report
 
 NOBODY = 65534
+CLOCK_NANOSLEEP = 230
 
 
 @pytest.fixture(scope="module")
@@ -151,6 +152,20 @@ def test_not_python(start, tmp_path):
     cat.say("ready")
     cat.wait_for("ready")
     assert "is not Python" in refusal(cat.pid, tmp_path)
+
+
+def test_a_new_process_is_given_time_to_become_python(start):
+    need_root()
+    job = start(["sh", "-c", 'read -r line; exec "$@"', "sh", *simulated(STEPS)])
+    tool = start([GPUSAMPD, "attach", job.pid, "--delay", "1s", "--duration", "1s", "--json"])
+    # It sleeps only once it has looked, and found a shell.
+    while not Path(f"/proc/{tool.pid}/syscall").read_text().startswith(f"{CLOCK_NANOSLEEP} "):
+        assert tool.process.poll() is None, "it gave up on the shell"
+    job.say()
+    result = json.loads(tool.process.communicate(timeout=DEADLINE_S)[0])
+
+    assert [process["pid"] for process in result["processes"]] == [job.pid]
+    assert sync_row(result)["waits"] > 0
 
 
 def test_an_unknown_python(start, tmp_path):
