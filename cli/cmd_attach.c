@@ -59,7 +59,7 @@ static void await_python(const pid_t *pids, size_t pid_count)
 {
 	for (size_t i = 0; i < pid_count; i++)
 		while (!stop_wanted && family_is_premature(pids[i]))
-			nanosleep(&(struct timespec){.tv_nsec = 10 * MILLISECOND}, NULL);
+			nap(10 * MILLISECOND);
 }
 
 static int attach(const struct record_options *options, const pid_t *pids, size_t pid_count)

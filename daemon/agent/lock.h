@@ -7,11 +7,6 @@
 
 #include "daemon/base/clock.h"
 
-static inline void nap(int64_t duration_ns)
-{
-	nanosleep(&(struct timespec){.tv_nsec = duration_ns}, NULL);
-}
-
 static inline bool lock_take(atomic_bool *lock, int64_t timeout_ns)
 {
 	int64_t deadline_ns = monotonic_ns() + timeout_ns;

@@ -22,3 +22,9 @@ static inline int64_t monotonic_ns(void)
 {
 	return clock_ns(CLOCK_MONOTONIC);
 }
+
+/* Sleeps for less than a second, to within the thread's timer slack. A signal cuts it short. */
+static inline void nap(int64_t duration_ns)
+{
+	nanosleep(&(struct timespec){.tv_nsec = duration_ns}, NULL);
+}

@@ -31,7 +31,7 @@ static int await_stop(pid_t tid, int64_t deadline_ns)
 			return info.si_code == CLD_TRAPPED ? info.si_status : -ESRCH;
 		if (now_ns >= deadline_ns)
 			return -ETIMEDOUT;
-		tracer_nap(MIN(10 * MICROSECOND + (now_ns - start_ns) / 8, MILLISECOND));
+		nap(MIN(10 * MICROSECOND + (now_ns - start_ns) / 8, MILLISECOND));
 	}
 }
 

@@ -195,7 +195,7 @@ static void try_threads(void *context)
 		size_t index = i < MAIN_THREAD_TRIES || i % 2 ? 0 : other++ % tasks->count;
 		injection->rc = try_thread(injection, tasks->items[index].tid);
 		if (injection->rc == NEXT_THREAD)
-			tracer_nap(RETRY_NS);
+			nap(RETRY_NS);
 	}
 }
 
@@ -326,7 +326,7 @@ static void run_rounds(void *context)
 	while ((rc = run_round(&injection)) > 0 && monotonic_ns() < injection.deadline_ns &&
 	       (getpid() == errand->caller || getppid() == errand->caller)) {
 		injection.error = (struct error){0};
-		tracer_nap(MILLISECOND);
+		nap(MILLISECOND);
 	}
 	vec_free(&injection.tasks);
 	errand->result = injection.result;

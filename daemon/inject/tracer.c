@@ -42,7 +42,7 @@ void tracer_finish(struct tracer *tracer)
 	/* A join returns before the kernel has detached. Under a debugger, the thread lingers. */
 	int64_t deadline_ns = monotonic_ns() + SECOND;
 	while (!tgkill(getpid(), tracer->tid, 0) && monotonic_ns() < deadline_ns)
-		tracer_nap(10 * MICROSECOND);
+		nap(10 * MICROSECOND);
 }
 
 static _Noreturn void work_apart(void (*work)(void *context), void *context, size_t size_bytes,
@@ -83,9 +83,4 @@ int tracer_run_apart(void (*work)(void *context), void *context, size_t size_byt
 		memcpy(context, shared, size_bytes);
 	munmap(shared, size_bytes + 1);
 	return rc;
-}
-
-void tracer_nap(long duration_ns)
-{
-	nanosleep(&(struct timespec){.tv_nsec = duration_ns}, NULL);
 }

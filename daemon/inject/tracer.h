@@ -27,6 +27,3 @@ void tracer_finish(struct tracer *tracer);
  * Returns 0, -ECANCELED if that process was killed, or the error that kept it from starting.
  */
 int tracer_run_apart(void (*work)(void *context), void *context, size_t size_bytes);
-
-/* Sleeps for far less than the usual timer slack allows. For a tracer's own thread. */
-void tracer_nap(long duration_ns);

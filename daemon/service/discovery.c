@@ -20,12 +20,6 @@
 /* Beside a CPU time: the process has run since it was last looked at. */
 #define RAN_UNSEEN 1
 
-enum {
-	STAT_THREADS = 20,
-	STAT_START_TIME = 22,
-	STAT_ADDRESS_SPACE = 23,
-};
-
 enum wish discovery_wish(const struct target *target)
 {
 	AUTO_FREE char *value = identity_getenv(target, "GPUSAMPD_SERVICE");

@@ -31,6 +31,14 @@ const char *procfs_field(const char *status, const char *key);
 long procfs_number(const char *status, const char *key);
 long procfs_last_number(const char *status, const char *key);
 
+enum {
+	STAT_PARENT = 4,
+	STAT_FLAGS = 9,
+	STAT_THREADS = 20,
+	STAT_START_TIME = 22,
+	STAT_ADDRESS_SPACE = 23,
+};
+
 /* Field @number of a stat file, counted as in proc(5), from 3 up. "" if there is none. */
 const char *procfs_stat_field(const char *stat, int number);
 

@@ -9,9 +9,6 @@
 #include "daemon/base/map.h"
 #include "daemon/target/procfs.h"
 
-#define STAT_PARENT 4
-#define STAT_FLAGS 9
-#define STAT_START_TIME 22
 #define PF_FORKNOEXEC 0x40
 
 int tasks_read_one(const struct target *target, pid_t tid, struct task *ret_task)
